@@ -1,0 +1,1 @@
+"""Argument checks, size limits, tables and parallel work, shared by every layer."""

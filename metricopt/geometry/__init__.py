@@ -1,0 +1,1 @@
+"""Metrics, kernels and the linear algebra beneath them. No CVXPY."""

@@ -1,0 +1,91 @@
+"""Nystrom features: a kernel seen through a set of landmark rows, in blocks."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+from metricopt.geometry.kernels import Kernel
+
+
+class Expansion:
+    """The kernel between any rows and fixed ones, under the metric L'L."""
+
+    def __init__(self, kernel: Kernel, L: Array, rows: Array) -> None:
+        self.kernel, self.L = kernel, L[L.any(axis=1)]
+        self.centre = rows.mean(axis=0) if len(rows) else np.zeros(L.shape[1])
+        self.embedded = self.embed(rows)
+
+    def embed(self, X: Array) -> Array:
+        return (np.asarray(X, dtype=float) - self.centre) @ self.L.T
+
+    def gram(self, X: Array) -> Array:
+        return self.kernel(self.embed(X), self.embedded)
+
+    def times(self, X: Array, coefficients: Array) -> Array:
+        """gram(X) @ coefficients, in blocks."""
+        width = max(len(self.embedded), X.shape[1])
+        blocks = row_blocks(len(X), width, 2**18)
+        return np.concatenate([self.gram(X[rows]) @ coefficients for rows in blocks])
+
+
+class Nystrom:
+    """Features F = K(X, landmarks) R^-T, where R R' is the kernel among the landmarks.
+
+    Landmarks that the others already explain are dropped; ``kept`` indexes the rest.
+    """
+
+    def __init__(self, kernel: Kernel, L: Array, landmarks: Array) -> None:
+        K = kernel(Expansion(kernel, L, landmarks).embedded)
+        R, pivots, rank, _ = linalg.lapack.dpstrf(K.T, tol=1e-13, lower=1, overwrite_a=1)
+        self.kept = pivots[:rank] - 1
+        self.R = np.asfortranarray(np.tril(R[:rank, :rank]))
+        self.expansion = Expansion(kernel, L, landmarks[self.kept])
+
+    def solve(self, rhs: Array, trans: int = 0) -> Array:
+        """R^-1 rhs, or R^-T rhs."""
+        return linalg.solve_triangular(self.R, rhs, lower=True, trans=trans, check_finite=False)
+
+    def features(self, X: Array) -> Array:
+        return self.solve(self.expansion.gram(X).T).T
+
+    @property
+    def well_conditioned(self) -> bool:
+        """Whether R can be applied once, to a sum over rows, which halves the work."""
+        return bool(self.R[-1, -1] ** 2 > 1e-6)
+
+
+def block_gradient(
+    expansion: Expansion, X: Array, y: Array, costs: Array, coefficients: Array, epsilon: float
+) -> tuple[Array, Array]:
+    """The residuals r, and K' (costs * the part of r outside the tube)."""
+    r, total = np.empty(len(X)), np.zeros(len(coefficients))
+    for rows in row_blocks(len(X), len(coefficients), 2**18):
+        K = expansion.gram(X[rows])
+        r[rows] = y[rows] - K @ coefficients
+        total += (costs[rows] * (r[rows] - r[rows].clip(-epsilon, epsilon))) @ K
+    return r, total
+
+
+def block_moments(
+    expansion: Expansion, X: Array, weights: Array, targets: Array, R: Array | None
+) -> tuple[Array, Array]:
+    """F' diag(weights) F, and F' targets. F is K, or K R^-T if R is given."""
+    m = len(expansion.embedded)
+    second: Any = np.zeros((m, m), order="F")
+    first = np.zeros((m, targets.shape[1]))
+    for rows in row_blocks(len(X), 1, 2048):
+        F = expansion.gram(X[rows]).T
+        if R is not None:
+            F = linalg.solve_triangular(R, F, lower=True, overwrite_b=True, check_finite=False)
+        first += F @ targets[rows]
+        F *= np.sqrt(np.abs(weights[rows]))
+        for sign in (1.0, -1.0):
+            chosen = sign * weights[rows] > 0
+            if chosen.any():
+                part = F if chosen.all() else F[:, chosen]
+                # NumPy's product is a rank-k update that, unlike SciPy's, releases the GIL.
+                (np.add if sign > 0 else np.subtract)(second.T, part @ part.T, out=second.T)
+    return second, first

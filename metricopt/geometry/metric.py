@@ -1,0 +1,59 @@
+"""The Mahalanobis metric."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt.geometry.psd import factor, psd_matrix
+
+
+class Metric:
+    """The distance sqrt((x - z)' A (x - z)).
+
+    Parameters
+    ----------
+    A : array of shape (n_features, n_features)
+        Symmetric and positive semidefinite. It may be singular.
+    """
+
+    def __init__(self, A: Any) -> None:
+        self._A = psd_matrix(A.A if isinstance(A, Metric) else A, "metric")
+
+    @property
+    def A(self) -> Array:
+        return checks.frozen(self._A)
+
+    @property
+    def n_features(self) -> int:
+        return len(self._A)
+
+    @cached_property
+    def components(self) -> Array:
+        """L of shape (n_features, n_features), with A = L'L."""
+        return checks.frozen(factor(self._A))
+
+    def transform(self, X: Any) -> Array:
+        """Map rows to the space in which this metric is Euclidean."""
+        return checks.array(X, "X", (None, self.n_features)) @ self.components.T
+
+    def distance(self, x: Any, z: Any) -> Any:
+        """The distance between two points, or between matching rows of two arrays."""
+        shape = (None,) * (np.ndim(x) > 1) + (self.n_features,)
+        first = checks.array(x, "x", shape)
+        difference = first - checks.array(z, "z", first.shape)
+        return np.linalg.norm(difference @ self.components.T, axis=-1)
+
+    def __repr__(self) -> str:
+        return f"Metric(n_features={self.n_features}, trace={np.trace(self._A):.4g})"
+
+
+def principal_components(A: Array, covariance: Array) -> Array:
+    """L with A = L'L whose rows are in order of the variance that they give the data."""
+    L = factor(A)
+    L = np.linalg.eigh(L @ covariance @ L.T)[1].T[::-1] @ L
+    loadings = L * np.sqrt(np.diag(covariance))
+    leading = loadings[np.arange(len(L)), np.abs(loadings).argmax(axis=1)]
+    return L * np.where(leading < 0, -1.0, 1.0)[:, None]

@@ -1,0 +1,86 @@
+"""Symmetric and positive semidefinite matrices, whatever the units of their rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+from metricopt.errors import InputError
+
+NULL = 1e-12  # Eigenvalues below this share of the largest are rounding error.
+
+
+def symmetric_part(M: Array) -> Array:
+    return (M + M.T) / 2
+
+
+def project_psd(M: Array) -> Array:
+    """The nearest PSD matrix to a symmetric one, in the Frobenius norm."""
+    values, vectors = np.linalg.eigh(M)
+    if values[0] >= 0:
+        return M
+    return symmetric_part((vectors * np.maximum(values, 0)) @ vectors.T)
+
+
+def balanced_eigh(M: Array) -> tuple[Array, Array, Array]:
+    """``values, vectors, s`` with M = diag(s) vectors diag(values) vectors' diag(s).
+
+    Balancing the diagonal first keeps a feature near 1 accurate beside one near 100,000.
+    """
+    s = np.sqrt(np.abs(np.diag(M)))
+    s = np.where(s > 0, s, s.max() or 1.0)
+    values, vectors = np.linalg.eigh(M / np.outer(s, s))
+    return values, vectors, s
+
+
+def factor(A: Array) -> Array:
+    """A square L with L'L = A, its largest balanced direction first."""
+    values, vectors, s = balanced_eigh(A)
+    L = (vectors * np.sqrt(np.maximum(values, 0))).T[::-1] * s
+    return L * (np.diag(A) > 0)
+
+
+def whitener(M: Array) -> Array:
+    """T of shape (d, rank) with T'MT = I."""
+    values, vectors, s = balanced_eigh(M)
+    keep = values > NULL * values[-1]
+    return vectors[:, keep] / np.sqrt(values[keep]) / s[:, None]
+
+
+def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
+    M = checks.array(values, name, (size, size))
+    if M.shape[0] != M.shape[1]:
+        raise InputError(f"{name} has shape {M.shape}; pass a square matrix.")
+    largest = max(M.max(), -M.min())
+    result = np.empty_like(M, order="C")
+    for rows in row_blocks(len(M), len(M), 2**17):
+        mirror = M[:, rows].T.copy()
+        np.add(M[rows], mirror, out=result[rows])
+        if np.abs(M[rows] - mirror).max() > 1e-6 * largest:
+            raise InputError(f"{name} is not symmetric (asymmetric). Pass ({name} + {name}.T) / 2.")
+    result /= 2
+    return checks.frozen(result)
+
+
+def psd_matrix(values: Any, name: str, size: int | None = None) -> Array:
+    """A symmetric matrix that is PSD up to single-precision rounding."""
+    M = symmetric_matrix(values, name, size)
+    shifted = M.copy()
+    shifted.flat[:: len(M) + 1] += 1e-6 * np.sqrt(len(M)) * np.abs(np.diag(M)).max() + 1e-300
+    if linalg.lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]:
+        lowest = linalg.eigvalsh(M, subset_by_index=(0, 0))[0]
+        raise InputError(
+            f"{name} is indefinite: its smallest eigenvalue is {lowest:.3g}. Pass a positive "
+            "semidefinite matrix, for example by clipping the negative eigenvalues to zero."
+        )
+    return M
+
+
+def inverse_of_prior(prior: Any) -> Array:
+    values, vectors, s = balanced_eigh(symmetric_matrix(prior, "prior"))
+    if values[0] <= NULL * values[-1]:
+        raise InputError("prior must be positive definite. Add a small multiple of the identity.")
+    return symmetric_part((vectors / values) @ vectors.T) / np.outer(s, s)

@@ -1,0 +1,1 @@
+"""Pairs, triplets and quadruplets of row indices. No CVXPY."""
