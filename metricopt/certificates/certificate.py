@@ -1,0 +1,88 @@
+"""The verdict on an answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from metricopt._support.tables import Named, Table, Tabular
+
+CONDITIONS = ("primal_feasibility", "dual_feasibility", "stationarity", "complementarity", "gap")
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Tabular):
+    """Optimality conditions, computed from the data and the answer. True exactly when ``ok``.
+
+    Attributes
+    ----------
+    residuals : mapping from condition to float
+        Relative, so they do not depend on units. Only the conditions that apply are present.
+    tol : float
+    objective : float
+        The model's objective at the answer.
+    bound : float
+        A lower bound on the optimum.
+    """
+
+    residuals: Mapping[str, float]
+    tol: float
+    objective: float = np.nan
+    bound: float = -np.inf
+
+    def __post_init__(self) -> None:
+        ordered = ((key, float(self.residuals[key])) for key in CONDITIONS if key in self.residuals)
+        object.__setattr__(self, "residuals", Named(ordered))
+        for name in ("objective", "bound"):
+            object.__setattr__(self, name, float(getattr(self, name)))
+
+    @classmethod
+    def of_non_finite(cls, tol: float) -> "Certificate":
+        return cls(dict.fromkeys(CONDITIONS, np.inf), tol)
+
+    @property
+    def failures(self) -> dict[str, float]:
+        """The broken conditions and their residuals."""
+        return {key: value for key, value in self.residuals.items() if not value <= self.tol}
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    @property
+    def worst(self) -> float:
+        """The largest residual."""
+        return float(np.max(list(self.residuals.values())))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _tables(self) -> list[Table]:
+        rows = [
+            (key, f"{value:.1e}", f"{self.tol:.1e}", "FAILED" if key in self.failures else "ok")
+            for key, value in self.residuals.items()
+        ]
+        title = f"Certificate: {'optimal' if self.ok else 'NOT optimal'}"
+        return [Table(title, ("condition", "residual", "tolerance", ""), rows)]
+
+
+def describe_failures(certificate: Certificate) -> str:
+    broken = ", ".join(f"{key} = {value:.2e}" for key, value in certificate.failures.items())
+    return f"{broken} (tolerance {certificate.tol:.1e})"
+
+
+def ratio(residual: float, size: float) -> float:
+    """residual / size, where no residual passes even at size zero."""
+    return 0.0 if residual == 0 else float(residual / size) if size > 0 else np.inf
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A lower bound, with the residuals of the multipliers that prove it.
+
+    ``slack`` is their complementarity, in the objective's units.
+    """
+
+    value: float = -np.inf
+    slack: float = np.inf
+    residuals: dict[str, float] = field(default_factory=lambda: {"dual_feasibility": np.inf})

@@ -1,0 +1,79 @@
+"""Newton's method for the exact L2-SVR."""
+
+from typing import Protocol
+
+import numpy as np
+from scipy import optimize
+
+from metricopt._support.checks import Array
+from metricopt._support.parallel import Deadline
+from metricopt.certificates.svr import excess, target_scale
+from metricopt.geometry.support_system import SupportSystem
+from metricopt.solvers.protocol import Candidate
+
+
+class DualSVR(Protocol):
+    K: Array
+    y: Array
+    epsilon: float
+
+    @property
+    def _costs(self) -> Array: ...
+
+    @property
+    def _system(self) -> SupportSystem: ...
+
+
+def exact_step(
+    slope: float, curvature: float, r: Array, change: Array, costs: Array, epsilon: float
+) -> float:
+    """The t in [0, 1] that minimises slope t + curvature t^2 / 2 + the loss of r - t change."""
+
+    def derivative(t: float) -> float:
+        return slope + t * curvature - (costs * change) @ excess(r - t * change, epsilon)
+
+    if derivative(1.0) <= 0 or derivative(0.0) >= 0:  # The second is rounding, at the optimum.
+        return 1.0
+    return float(optimize.brentq(derivative, 0, 1, xtol=1e-14, disp=False))
+
+
+def solve_dual(
+    model: DualSVR, tol: float, max_iter: int, deadline: Deadline, start: Candidate | None
+) -> Candidate:
+    """Guess beta's signs, solve the linear system on that support, and read off new signs.
+
+    The line search on the primal stops it from cycling.
+    """
+    K, costs, epsilon = model.K, model._costs, model.epsilon
+    centre = model.y.mean()
+    y, goal = model.y - centre, 1e-3 * tol * target_scale(model.y)
+    beta, b, K_beta = np.zeros(len(y)), 0.0, np.zeros(len(y))
+    if np.ptp(y) <= 2 * epsilon:
+        return Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
+    # After the kernel changes, the old signs are a far better guess than the old residuals.
+    warm = start is not None and np.shape(start.answer.get("beta")) == y.shape
+    signs = np.sign(start.beta if warm and start is not None else excess(y, epsilon))
+    n_iter, refinements = 0, 0
+    while n_iter < max_iter and not (n_iter and deadline.passed):
+        n_iter += 1
+        support = np.ones(len(y), dtype=bool) if epsilon == 0 else signs != 0
+        step, shift = -beta * ~support, 0.0
+        if support.any():
+            # Solving for a correction also refines the answer, which large C needs.
+            kept = beta + step
+            residual = y - b - epsilon * signs - kept / costs - (K @ kept if step.any() else K_beta)
+            correction, shift = model._system.solve(support, residual, -kept.sum())
+            step = step + correction
+        K_step = K @ step
+        r = y - b - K_beta
+        t = exact_step(beta @ K_step, step @ K_step, r, K_step + shift, costs, epsilon)
+        if warm and n_iter == 1:
+            t = 1.0
+        beta, b, K_beta = beta + t * step, b + t * shift, K_beta + t * K_step
+        outside = excess(y - b - K_beta, epsilon)
+        settled = t == 1 and (epsilon == 0 or np.array_equal(np.sign(outside), signs))
+        refinements += settled
+        if t == 1 and np.abs(beta / costs - outside).max() <= goal or refinements > 3:
+            break
+        signs = np.sign(outside)
+    return Candidate(beta=beta, intercept=b + centre, n_iter=n_iter)

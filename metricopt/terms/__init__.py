@@ -1,0 +1,1 @@
+"""Losses, penalties, constraints and structures: formulas that become CVXPY expressions."""
