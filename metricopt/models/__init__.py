@@ -1,0 +1,1 @@
+"""Declarative CVXPY models, one a file, and their solutions."""

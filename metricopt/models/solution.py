@@ -1,0 +1,59 @@
+"""What solving a model returns."""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from metricopt._support.checks import frozen
+from metricopt._support.tables import Table, Tabular, summary
+from metricopt.certificates.certificate import Certificate
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Solution(Tabular):
+    """An answer with its certificate. It is immutable, holds no CVXPY objects, and pickles.
+
+    Each model's solution adds its own fields, such as ``beta`` or ``A``.
+
+    Attributes
+    ----------
+    certificate : Certificate
+    solver : str
+        The solver that ran.
+    n_iter : int
+    """
+
+    certificate: Certificate
+    solver: str = ""
+    n_iter: int = 0
+    _keywords: ClassVar[tuple[str, ...]]
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), np.ndarray):
+                object.__setattr__(self, field.name, frozen(value))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    @property
+    def objective(self) -> float:
+        return self.certificate.objective
+
+    @property
+    def answer(self) -> dict[str, Any]:
+        """The keywords that give this answer to the model's ``certify``."""
+        return {keyword: getattr(self, keyword) for keyword in self._keywords}
+
+    def _rows(self) -> list[tuple[str, str]]:
+        shown = self.answer.items()
+        return [
+            (key, summary(value)) for key, value in shown if isinstance(value, np.ndarray | float)
+        ]
+
+    def _tables(self) -> list[Table]:
+        title = f"Solution by {self.solver} in {self.n_iter} iterations"
+        rows = [("objective", f"{self.objective:.8g}"), *self._rows()]
+        return [Table(title, ("", "value"), rows), *self.certificate._tables()]
