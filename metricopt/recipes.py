@@ -126,13 +126,16 @@ def lmnn(
 ) -> MetricProblem:
     """Minimise (1 - push) * sum(q(i, j)) + push * sum([1 + q(i, j) - q(i, l)]+).
 
-    Row j is one of i's nearest in its class, and l is any row of another class.
+    Row j is one of i's nearest in its class, and l is any row of another class. In place of the
+    labels, ``y`` may be your own triplets or quadruplets.
     """
-    triplets: Any = Triplets.from_neighbors(X, y, n_neighbors, unlabeled=unlabeled)
+    given = isinstance(y, Triplets | Quadruplets)
+    triplets: Any = y if given else Triplets.from_neighbors(X, y, n_neighbors, unlabeled=unlabeled)
     if not len(triplets):
-        raise InputError("Every class has one row, so no row has a neighbour. Use coarser labels.")
+        raise InputError("There are no triplets. LMNN needs a class of two rows or more.")
     push = checks.number(push, "push", below=1)
-    targets = Pairs(triplets.targets, n_samples=triplets.n_samples)
+    near = triplets.targets if hasattr(triplets, "targets") else np.unique(triplets.near, axis=0)
+    targets = Pairs(near, n_samples=triplets.n_samples)
     pull, hinge = Pull(X, targets, reduction="sum"), Hinge(X, triplets, reduction="sum")
     return MetricProblem(np.shape(X)[1], (1 - push) * pull + push * hinge)
 

@@ -34,7 +34,8 @@ def raise_if_infeasible(statement: Statement, names: list[str]) -> None:
         constraints = [*statement.cone, *(each for group in groups.values() for each in group)]
         return bool(groups) and _proves(cp.Problem(cp.Minimize(0), constraints), cp.INFEASIBLE)
 
-    culprits = dict(zip(names, statement.constraints, strict=True))
+    groups = ([each for each, _ in group] for group in statement.balanced)
+    culprits = dict(zip(names, groups, strict=True))
     if not conflict(culprits):
         return
     for name in names:

@@ -85,8 +85,19 @@ class Statement:
         return [each for group in self.constraints for each in group]
 
     @cached_property
+    def balanced(self) -> list[list[tuple[Any, Any]]]:
+        """Each constraint divided by its size, where solvers would not notice it, and that size."""
+        held = self.variable.value
+        self.variable.save_value(next(self._probes(np.ones(self.variable.shape))))
+        with np.errstate(all="ignore"):
+            result = [[_balanced(each) for each in group] for group in self.constraints]
+        self.variable.save_value(held)
+        return result
+
+    @cached_property
     def problem(self) -> cp.Problem:
-        return cp.Problem(cp.Minimize(self.objective()), [*self.cone, *self.flat_constraints])
+        constraints = [each for group in self.balanced for each, _ in group]
+        return cp.Problem(cp.Minimize(self.objective()), [*self.cone, *constraints])
 
     def assign(self, coordinates: Array, variables: Mapping[str, Array]) -> None:
         self.variable.save_value(coordinates)
@@ -105,12 +116,15 @@ class Statement:
     def multipliers(self) -> tuple[Any, ...]:
         """For each constraint an array, or a tuple of them if it has several parts."""
 
-        def scaled(dual: Any) -> Any:
+        def scaled(dual: Any, size: Any) -> Any:
             if isinstance(dual, list):
-                return scaled(dual[0]) if len(dual) == 1 else tuple(map(scaled, dual))
-            return None if dual is None else self.level * np.array(dual)
+                return tuple(scaled(part, size) for part in dual)
+            return None if dual is None else self.level * np.array(dual) / size
 
-        return tuple(scaled([each.dual_value for each in group]) for group in self.constraints)
+        groups = (
+            [scaled(each.dual_value, size) for each, size in group] for group in self.balanced
+        )
+        return tuple(group[0] if len(group) == 1 else tuple(group) for group in groups)
 
     def _probes(self, coordinates: Array) -> Iterator[Array]:
         """Generic points of the cone, as large as this one."""
@@ -129,11 +143,11 @@ class Statement:
         broken = [(each, error) for each, error in zip(checked, errors, strict=True) if error.any()]
         if not broken:
             return 0.0
-        sizes = [_magnitude(each, error) for each, error in broken]
+        sizes = [_magnitude(each) for each, _ in broken]
         for probe in self._probes(coordinates):
             self.variable.save_value(probe)
             sizes = [
-                np.fmax(size, _magnitude(*pair)) for size, pair in zip(sizes, broken, strict=True)
+                np.fmax(size, _magnitude(pair[0])) for size, pair in zip(sizes, broken, strict=True)
             ]
         self.variable.save_value(coordinates)
         return max(
@@ -142,7 +156,18 @@ class Statement:
         )
 
 
-def _magnitude(constraint: Any, error: Array) -> Any:
+def _balanced(constraint: Any) -> tuple[Any, Any]:
+    kinds = cp.constraints.Inequality | cp.constraints.Equality | cp.constraints.PSD
+    if not isinstance(constraint, kinds) or any(side.value is None for side in constraint.args):
+        return constraint, 1.0
+    size = _magnitude(constraint)
+    size = np.where((size > 0) & (size < 1e-2) | (size > 1e2) & (size < np.inf), size, 1.0)
+    if (size == 1).all():
+        return constraint, 1.0
+    return type(constraint)(*(cp.multiply(1 / size, side) for side in constraint.args)), size
+
+
+def _magnitude(constraint: Any) -> Any:
     """What a violation is relative to: the bound where it is a non-zero constant, else the sides."""
     sides = [np.abs(np.nan_to_num(side.value)) for side in constraint.args]
     if not isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):

@@ -57,7 +57,9 @@ class _Path:
         self.w = np.concatenate([[], *(each.weights for each in rows)]).clip(1e-100)
         self.hard = np.arange(n_rows) >= sum(map(len, formula.hinges))
         self.c = cone.pack(frame.pull_back(formula.linear))
-        self.nu = 2 * n_rows + cone.order
+        # The cone's barrier counts about as much as the hinges', or steps jam against its boundary.
+        self.share = max(1.0, n_rows / (2 * cone.order))
+        self.nu = 2 * n_rows + self.share * cone.order
 
         B = cone.identity / cone.order
         warm = None if start is None else frame.coordinates(start.answer)
@@ -69,10 +71,18 @@ class _Path:
         self.size = max(abs(self.objective()), 1e-3 * formula.level) or 1.0
         spans = np.abs(self.F[self.hard]) @ cone.entries(B).clip(0) + np.abs(self.offset[self.hard])
         self.w[self.hard] = 1e3 * self.size / np.where(spans > 0, spans, 1)
-        self.mu = (1.0 if warm is None else 1e-2) * self.size / self.nu
-        s, xi = _split(self.arguments(B), self.w, self.mu)
+        self.restart((1.0 if warm is None else 1e-2) * self.size / self.nu)
+
+    @property
+    def barrier(self) -> float:
+        """The weight of -log det B."""
+        return self.share * self.mu + self.formula.log_weight
+
+    def restart(self, mu: float) -> None:
+        self.mu = mu
+        s, xi = _split(self.arguments(self.B), self.w, self.mu)
         self.alpha = np.where(self.hard, np.minimum(self.w / 2, self.mu / (s + xi)), self.mu / s)
-        self.Z = (self.mu + formula.log_weight) * cone.inverse(B)
+        self.Z = self.barrier * self.cone.inverse(self.B)
         self.slopes = self.alpha
 
     def arguments(self, B: Array) -> Array:
@@ -93,7 +103,7 @@ class _Path:
         curvature = 1 / (s / self.alpha + xi / np.maximum(self.w - self.alpha, 1e-16 * self.w))
         # The mu tr(B) term keeps B finite where nothing else limits it.
         gradient = self.c + (mu / s) @ self.F
-        gradient += cone.pack(mu * cone.identity - (mu + self.formula.log_weight) * inverse)
+        gradient += cone.pack(mu * cone.identity - self.barrier * inverse)
         roots = [self.F * np.sqrt(curvature)[:, None]]
         for part in self.formula.smooth:
             A = self.frame.matrix(self.B)
@@ -117,7 +127,7 @@ class _Path:
         s, xi = _split(z, self.w, mu)
         step, curvature, decrease = self.direction(s, xi, inverse)
         change, dz = cone.unpack(step), self.F @ step
-        spectrum, barrier = cone.relative_spectrum(B, change), mu + self.formula.log_weight
+        spectrum, barrier = cone.relative_spectrum(B, change), self.barrier
         slope, smooth = self.c @ step + mu * np.vdot(cone.identity, change), self.smooth_value(B)
 
         def rise(t: float) -> float:
@@ -173,7 +183,7 @@ class BarrierSolver:
         problem: Explicit = model._explicit
         deadline, count = Deadline.after(time_limit), len(problem.constraints)
         path = _Path(problem, start)
-        goal, accepted, status, raises = tol / 100, None, "", 0
+        goal, accepted, status, raises, restarts = tol / 100, None, "", 0, 0
         floor = 1e-3 * problem.formula.resolution or 1e-9 * path.size
         for n_iter in range(1, (max_iter or 300) + 1):
             try:
@@ -184,6 +194,10 @@ class BarrierSolver:
                 status = "unbounded"
                 break
             gap = path.mu * path.nu
+            if length < 0.05 and decrease > 10 * gap and restarts < 4:  # Too far from the path.
+                path.restart(10 * path.mu)
+                restarts += 1
+                continue
             centred = decrease <= 0.3 * gap or length < 1e-8
             if centred or gap < tol * path.size:
                 path.size = max(abs(path.objective()), floor)

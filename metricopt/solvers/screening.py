@@ -120,7 +120,12 @@ class ScreeningSolver:
             B = minimise_smoothed(formula, frame, B, smoothing, 100, deadline)
         point: Point = frame.answer(B)
         value = model._value(point) if complete else np.inf
-        count, exact = 200 + frame.n_coordinates, complete
+        # More hinges cost m^2 each in the restricted problem, but save passes over all of them.
+        m = max(frame.n_coordinates, 1)
+        count, exact = (
+            200 + m + complete * min(sum(map(len, sums)) // 1000, 2 * 10**8 // m**2),
+            complete,
+        )
         smoothing *= complete
         # An empty witness fails at once; with none, the model would solve the problem again.
         dual = Witness(())

@@ -71,5 +71,5 @@ def native_options(
         nested = {"method": "highs", **options, **extra.get("scipy_options", {})}
         return {**extra, "scipy_options": nested}
     if name == "HIGHS":  # Its default would perturb a QP by more than the certificate allows.
-        options["qp_regularization_value"] = 0.0
+        options["qp_regularization_value"] = 1e-12
     return {**options, **extra}
