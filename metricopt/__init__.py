@@ -3,7 +3,7 @@
 A model states a problem, a solver proposes an answer, and a certificate judges it.
 """
 
-from metricopt import recipes
+from metricopt import plot, recipes, testing
 from metricopt.certificates.certificate import Certificate
 from metricopt.compare import compare_solvers
 from metricopt.errors import (
@@ -20,8 +20,18 @@ from metricopt.errors import (
     UnboundedError,
     UnsupportedSolverError,
 )
+from metricopt.estimators.bag_svrml import BagSVRML
+from metricopt.estimators.bagging import MetricBagging
+from metricopt.estimators.classic import ITML, LMNN, LSML, MMC, RCA, SCML, SDML
+from metricopt.estimators.kernel_learner import KernelLearner
+from metricopt.estimators.l2svr import L2SVR
+from metricopt.estimators.metric_svr import MetricSVR
+from metricopt.estimators.mlkr import MLKR
+from metricopt.estimators.svrml import SVRML
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.metric import Metric
+from metricopt.learning.closed_form import leave_one_out_residuals
+from metricopt.learning.validation_loss import ValidationLoss
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.l2svr_dual import L2SVRDual
 from metricopt.models.landmark_svr import LandmarkSVR
@@ -31,6 +41,7 @@ from metricopt.models.model import Model
 from metricopt.models.solution import Solution
 from metricopt.solvers.protocol import Candidate, Solver
 from metricopt.solvers.registry import available_solvers
+from metricopt.storage import load, save
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
 from metricopt.terms.base import Constraint, Term
@@ -38,12 +49,13 @@ from metricopt.terms.classic_losses import RootHinge, SoftBounds, Spread
 from metricopt.terms.constraints import DistanceBounds, EigenvalueBounds, ExcludeFeatures
 from metricopt.terms.distances import squared_distances
 from metricopt.terms.losses import Hinge, Logistic, Pull, Push, SquaredHinge
-from metricopt.terms.penalties import Frobenius, L1, Linear, LogDet, NegLogDet, RowSparsity, Trace
+from metricopt.terms.penalties import L1, Frobenius, Linear, LogDet, NegLogDet, RowSparsity, Trace
 from metricopt.terms.structures import Bases, BlockDiagonal
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BagSVRML",
     "Bases",
     "BlockDiagonal",
     "Candidate",
@@ -58,20 +70,29 @@ __all__ = [
     "FileFormatError",
     "Frobenius",
     "Hinge",
+    "ITML",
     "InfeasibleError",
     "InputError",
     "Kernel",
+    "KernelLearner",
     "KernelWeightLP",
     "L1",
+    "L2SVR",
     "L2SVRDual",
+    "LMNN",
+    "LSML",
     "LandmarkSVR",
     "Linear",
     "LogDet",
     "Logistic",
+    "MLKR",
+    "MMC",
     "Metric",
+    "MetricBagging",
     "MetricOptError",
     "MetricProblem",
     "MetricProx",
+    "MetricSVR",
     "Model",
     "NegLogDet",
     "NonConvexError",
@@ -79,8 +100,12 @@ __all__ = [
     "Pull",
     "Push",
     "Quadruplets",
+    "RCA",
     "RootHinge",
     "RowSparsity",
+    "SCML",
+    "SDML",
+    "SVRML",
     "SoftBounds",
     "Solution",
     "Solver",
@@ -93,8 +118,14 @@ __all__ = [
     "Triplets",
     "UnboundedError",
     "UnsupportedSolverError",
+    "ValidationLoss",
     "available_solvers",
     "compare_solvers",
+    "leave_one_out_residuals",
+    "load",
+    "plot",
     "recipes",
+    "save",
     "squared_distances",
+    "testing",
 ]

@@ -7,7 +7,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named, unique_names
 from metricopt.certificates.certificate import Certificate
@@ -172,7 +171,9 @@ class MetricProx(Model[ProxSolution]):
             self._inner._explain(candidate, limited)
 
     def _automatic(self) -> list[str]:
-        return ["EIGEN"] if self._shrinkage is not None else ["SCS", "CLARABEL"]
+        if self._shrinkage is not None:
+            return ["EIGEN"]
+        return ["CLARABEL", "SCS"] if len(self.V) <= 30 else ["SCS", "CLARABEL"]
 
     def _signature(self) -> Any:
         terms = [

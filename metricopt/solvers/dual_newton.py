@@ -3,13 +3,15 @@
 from typing import Protocol
 
 import numpy as np
-from scipy import optimize
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
 from metricopt.certificates.svr import excess, target_scale
 from metricopt.geometry.support_system import SupportSystem
 from metricopt.solvers.protocol import Candidate
+
+
+_PATIENCE = 3
 
 
 class DualSVR(Protocol):
@@ -32,9 +34,21 @@ def exact_step(
     def derivative(t: float) -> float:
         return slope + t * curvature - (costs * change) @ excess(r - t * change, epsilon)
 
-    if derivative(1.0) <= 0 or derivative(0.0) >= 0:  # The second is rounding, at the optimum.
+    low, high = derivative(0.0), derivative(1.0)
+    if high <= 0 or low >= 0:  # The second is rounding, at the optimum.
         return 1.0
-    return float(optimize.brentq(derivative, 0, 1, xtol=1e-14, disp=False))
+    # The derivative is linear between the points at which a residual crosses the tube's edge.
+    with np.errstate(all="ignore"):
+        kinks = np.concatenate([(r - epsilon) / change, (r + epsilon) / change])
+    points = np.concatenate([[0.0], np.sort(kinks[(kinks > 0) & (kinks < 1)]), [1.0]])
+    first, last = 0, len(points) - 1
+    while last - first > 1:
+        middle = (first + last) // 2
+        if (value := derivative(points[middle])) < 0:
+            first, low = middle, value
+        else:
+            last, high = middle, value
+    return float(points[first] + (points[last] - points[first]) * low / (low - high))
 
 
 def solve_dual(
@@ -42,7 +56,8 @@ def solve_dual(
 ) -> Candidate:
     """Guess beta's signs, solve the linear system on that support, and read off new signs.
 
-    The line search on the primal stops it from cycling.
+    Full steps are several times quicker, and are taken while ever fewer signs change. After that,
+    a line search on the primal stops it from cycling.
     """
     K, costs, epsilon = model.K, model._costs, model.epsilon
     centre = model.y.mean()
@@ -53,7 +68,7 @@ def solve_dual(
     # After the kernel changes, the old signs are a far better guess than the old residuals.
     warm = start is not None and np.shape(start.answer.get("beta")) == y.shape
     signs = np.sign(start.beta if warm and start is not None else excess(y, epsilon))
-    n_iter, refinements = 0, 0
+    n_iter, refinements, fewest, patience = 0, 0, len(y) + 1, _PATIENCE
     while n_iter < max_iter and not (n_iter and deadline.passed):
         n_iter += 1
         support = np.ones(len(y), dtype=bool) if epsilon == 0 else signs != 0
@@ -66,14 +81,18 @@ def solve_dual(
             step = step + correction
         K_step = K @ step
         r = y - b - K_beta
-        t = exact_step(beta @ K_step, step @ K_step, r, K_step + shift, costs, epsilon)
-        if warm and n_iter == 1:
-            t = 1.0
+        t = 1.0
+        if patience <= 0:
+            t = exact_step(beta @ K_step, step @ K_step, r, K_step + shift, costs, epsilon)
         beta, b, K_beta = beta + t * step, b + t * shift, K_beta + t * K_step
         outside = excess(y - b - K_beta, epsilon)
         settled = t == 1 and (epsilon == 0 or np.array_equal(np.sign(outside), signs))
         refinements += settled
         if t == 1 and np.abs(beta / costs - outside).max() <= goal or refinements > 3:
             break
-        signs = np.sign(outside)
+        following = np.sign(outside)
+        if patience > 0:
+            changes = np.count_nonzero(following != signs)
+            fewest, patience = min(fewest, changes), _PATIENCE if changes < fewest else patience - 1
+        signs = following
     return Candidate(beta=beta, intercept=b + centre, n_iter=n_iter)

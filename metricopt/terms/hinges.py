@@ -124,7 +124,7 @@ class ImpliedHinges:
         cross = np.zeros_like(A)
         for rows, targets, others, reach, D in self._blocks(A):
             # Only impostors inside a row's widest margin have any slope.
-            hits = np.flatnonzero(D < (reach.max(axis=0) + width)[:, None])
+            hits = np.flatnonzero((reach.max(axis=0) + width)[:, None] > D)
             row, column = np.divmod(hits, len(others))
             value, slope = _smoothed(reach.take(row, axis=1) - D.ravel().take(hits), width)
             total += value.sum()

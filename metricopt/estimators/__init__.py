@@ -1,0 +1,1 @@
+"""Thin scikit-learn fronts: validate, scale, call a model or a learning rule, keep the result."""

@@ -1,0 +1,126 @@
+"""What the estimators share: the learned metric's methods, and the final SVR's."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+from metricopt.errors import InputError
+from metricopt.estimators import inputs
+from metricopt.estimators.scaling import Scaler
+from metricopt.geometry.metric import Metric, principal_components
+from metricopt.learning.final_fit import FittedSVR
+
+
+class Estimator(BaseEstimator):
+    scale: bool
+
+    def _fit_scaler(self, X: Array, y: Any, kind: str = "standard", weights: Any = None) -> Scaler:
+        """An ensemble hands its own scaler to a member, for one fit."""
+        shared = vars(self).pop("_shared_scaler", None)
+        return shared or Scaler.fit(X, y, kind if self.scale else None, weights)
+
+    def _warn_if_late(self) -> None:
+        if self.stop_reason_ == "time_limit":
+            message = f"{type(self).__name__} reached time_limit, and kept the best model so far."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        return tags
+
+
+class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """A transformer, with the distances between its outputs."""
+
+    transform: Callable[[Any], Any]
+
+    def _embed(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Array:  # type: ignore[no-redef]
+        """Map rows to the space in which the learned distance is Euclidean."""
+        X = inputs.new_rows(self, X)
+        result = np.empty((len(X), self._n_features_out))
+        for rows in row_blocks(*X.shape):
+            result[rows] = self._embed(np.asarray(X[rows], dtype=float))
+        return result
+
+    def pair_distance(self, pairs: Any, other: Any = None) -> Array:
+        """The learned distance within each pair.
+
+        Give an array of shape (n_pairs, 2, n_features), or two tables whose rows match.
+        """
+        check_is_fitted(self)
+        if other is None:
+            first, second = checks.array(pairs, "pairs", (None, 2, self.n_features_in_)).swapaxes(
+                0, 1
+            )
+        else:
+            first, second = (np.asarray(inputs.new_rows(self, X), float) for X in (pairs, other))
+            checks.array(second, "other", first.shape)
+        return np.linalg.norm(self._embed(first) - self._embed(second), axis=1)
+
+
+class LearnedMetric(Embedding):
+    """A fitted Mahalanobis metric, in the raw units of X."""
+
+    n_components: int | None
+
+    def _keep_metric(self, A: Array, X: Array) -> None:
+        d, wanted = len(A), getattr(self, "n_components", None)
+        if wanted is not None and checks.count(wanted, "n_components") > d:
+            raise InputError(f"n_components={wanted} exceeds n_features={d}. Lower it.")
+        sample = np.asarray(X[:: max(1, len(X) // 20_000)], dtype=float)
+        covariance = np.atleast_2d(np.cov((sample - sample[0]).T, bias=True))
+        self.components_ = principal_components(A, covariance)[:wanted]
+        self._matrix = A if wanted in (None, d) else self.components_.T @ self.components_
+        self._spread = np.sqrt(np.diag(covariance))
+        variances = np.diag(A) * self._spread**2
+        self.feature_importances_ = variances / (variances.sum() or 1.0)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _embed(self, X: Array) -> Array:
+        return X @ self.components_.T
+
+    def get_mahalanobis_matrix(self) -> Array:
+        """The matrix of `transform`'s distances: ``components_.T @ components_``."""
+        check_is_fitted(self)
+        return np.array(self._matrix)
+
+    def get_metric(self) -> Callable[[Any, Any], Any]:
+        """The distance between two points, as a function to pass as ``metric=``."""
+        return Metric(self.get_mahalanobis_matrix()).distance
+
+
+def keep_svr(estimator: Any, svr: FittedSVR) -> None:
+    estimator._svr = svr
+    estimator.solution_, estimator.certificate_ = svr.solution, svr.solution.certificate
+    estimator.C_, estimator.kernel_, estimator.n_landmarks_ = svr.C, svr.kernel, svr.n_landmarks
+
+
+class Regressor(RegressorMixin):
+    """Predicts with one certified SVR."""
+
+    _svr: Any
+
+    def predict(self, X: Any) -> Array:
+        X = inputs.new_rows(self, X)
+        return self._svr.predict(X)

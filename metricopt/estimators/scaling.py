@@ -1,0 +1,71 @@
+"""The units in which a metric is learned."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+from metricopt.learning.bagging import Share
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Features become (X - offset) / scale, and targets (y - y_offset) / y_scale.
+
+    ``spread`` is each feature's standard deviation, exactly zero if it is constant.
+    """
+
+    offset: Array
+    scale: Array
+    spread: Array
+    y_offset: float = 0.0
+    y_scale: float = 1.0
+
+    @classmethod
+    def fit(cls, X: Array, y: Any, kind: str | None, weights: Array | None = None) -> "Scaler":
+        """``kind`` is "standard", "range" (to [0, 1]) or None."""
+        moments = StandardScaler()
+        for rows in row_blocks(*X.shape):
+            block = np.ascontiguousarray(X[rows], dtype=float)
+            moments.partial_fit(block, sample_weight=None if weights is None else weights[rows])
+        low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
+        size = np.maximum(np.abs(low), np.abs(high))
+        varies = high - low > 1e-14 * size
+        spread = np.sqrt(np.abs(moments.var_)) * varies
+        if kind is None:
+            return cls(moments.mean_, np.ones(len(size)), spread)
+        scale = np.where(varies, spread if kind == "standard" else high - low, size + (size == 0))
+        if y is None:
+            return cls(moments.mean_, scale, spread)
+        centre = float(np.average(y, weights=weights)) if np.ptp(y) else float(y[0])
+        y_scale = float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
+        return cls(moments.mean_, scale, spread, centre, y_scale or 1.0)
+
+    def features(self, X: Array) -> Array:
+        return (np.ascontiguousarray(X, dtype=float) - self.offset) / self.scale * (self.spread > 0)
+
+    def targets(self, y: Array) -> Array:
+        return (y - self.y_offset) / self.y_scale
+
+    def share(self, share: Share) -> Share:
+        X, X_val = self.features(share.X), self.features(share.X_val)
+        return replace(
+            share, X=X, y=self.targets(share.y), X_val=X_val, y_val=self.targets(share.y_val)
+        )
+
+    def to_raw(self, A: Array) -> Array:
+        return A / np.outer(self.scale, self.scale)
+
+    def to_scaled(self, A: Array) -> Array:
+        return A * np.outer(self.scale, self.scale)
+
+    def identity(self) -> Array:
+        """The Euclidean metric in scaled units, without the constant features."""
+        return np.diag((self.spread > 0) * 1.0)
+
+    def isotropic(self) -> Array:
+        """`identity` over the total variance, so that squared distances are near two."""
+        return self.identity() / (((self.spread / self.scale) ** 2).sum() or 1.0)

@@ -1,0 +1,74 @@
+"""From the regressors' parameters to a checked `Setup` in scaled units."""
+
+from typing import Any
+
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.limits import require_memory
+from metricopt.errors import InputError
+from metricopt.estimators.scaling import Scaler
+from metricopt.geometry.kernels import Kernel
+from metricopt.learning.algorithm import Setup
+from metricopt.learning.solver_choice import is_auto
+from metricopt.models.metric_problem import MetricProblem
+from metricopt.solvers.registry import as_solver
+from metricopt.terms.base import Term, as_term
+from metricopt.terms.constraints import Rescaled, as_constraints
+from metricopt.terms.penalties import RowSparsity, Trace
+
+_PENALTIES = {"trace": Trace, "row_sparsity": RowSparsity}
+
+
+def _penalty(penalty: Any, alpha: Any, d: int) -> Term:
+    if penalty is None:
+        return as_term(0)
+    named = isinstance(penalty, str)
+    term = (
+        _PENALTIES[checks.choice(penalty, "penalty", _PENALTIES)]() if named else as_term(penalty)
+    )
+    if is_auto(alpha):
+        alpha = 1 / d**2 if named else 1.0
+    return checks.number(alpha, "alpha", zero=True) * term
+
+
+def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -> Setup:
+    """``overrides`` stand for parameters that the estimator lacks, or has resolved."""
+    given, d = {**estimator.get_params(deep=False), **overrides}, len(start)
+    require_memory(200.0 * d**2, f"A metric on {d:,} features", "Reduce them with TruncatedSVD.")
+    penalty, constraints = (
+        _penalty(given["penalty"], given["alpha"], d),
+        as_constraints(given["constraints"]),
+    )
+    smooth = not constraints and all(type(term) is Trace for _, term in penalty.parts())
+    plain = smooth and all(isinstance(weight, float) for weight, _ in penalty.parts())
+    if not plain and MetricProblem(d, penalty, constraints)._parameters:
+        raise InputError(
+            "A cp.Parameter does not survive clone, so estimators refuse it. Put a number in "
+            "penalty and constraints, and vary it with alpha or GridSearchCV."
+        )
+    descent = checks.choice(given["descent"], "descent", ("fixed", "proximal", "lbfgs"))
+    if descent == "lbfgs" and not smooth:
+        raise InputError(
+            'descent="lbfgs" takes no constraints and no penalty but the trace. Use "proximal".'
+        )
+    for name in ("svr_solver", "metric_solver"):
+        if not is_auto(given[name]):
+            as_solver(given[name])
+    rates = checks.array(np.atleast_1d(given["learning_rates"]), "learning_rates", (None,))
+    return Setup(
+        start=start,
+        C=1.0,
+        epsilon=checks.number(given["epsilon"], "epsilon", zero=True),
+        kernel=Kernel.of(given["kernel"]),
+        penalty=penalty,
+        constraints=tuple(Rescaled(each, scaler.scale) for each in constraints),
+        descent=descent,
+        learning_rates=tuple(checks.number(rate, "learning_rates") for rate in rates),
+        learn_C=bool(given["learn_C"]),
+        max_iter=checks.count(given["max_iter"], "max_iter"),
+        tol=checks.number(given["tol"], "tol", zero=True),
+        svr_solver=given["svr_solver"],
+        metric_solver=given["metric_solver"],
+    )

@@ -1,0 +1,136 @@
+"""The one base of the learners that state a `MetricProblem` from labels or tuples."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import roc_curve
+from sklearn.utils.validation import check_is_fitted
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt.errors import InputError
+from metricopt.estimators import inputs
+from metricopt.estimators.base import Estimator, LearnedMetric
+from metricopt.estimators.scaling import Scaler
+from metricopt.geometry.psd import psd_matrix
+from metricopt.models.metric_problem import MetricProblem
+from metricopt.supervision import sampling
+from metricopt.supervision.comparisons import Comparisons, ImpliedTriplets, Quadruplets, Triplets
+from metricopt.supervision.pairs import Pairs
+
+KINDS = (Pairs, Triplets, Quadruplets)
+
+
+def class_codes(estimator: Any, y: Any, n_rows: int) -> Array:
+    codes = sampling.label_codes(inputs.labels(estimator, y, n_rows), estimator.unlabeled)
+    sampling.require_two_classes(codes)
+    if np.bincount(codes[codes >= 0]).max() < 2:
+        raise InputError(
+            "No two rows of y share a class. For real-valued targets, pass "
+            "pairs=mo.Pairs.from_targets(y)."
+        )
+    return codes
+
+
+def best_threshold(distances: Array, same: Array) -> float:
+    """The cut of highest balanced accuracy, halfway between two distances."""
+    if same.all() or not same.any():
+        return float(distances.max() if same.all() else distances.min() / 2)
+    false, true, cuts = roc_curve(same, -distances, drop_intermediate=False)
+    best = 1 + int(np.argmax((true - false)[1:]))
+    return float(-cuts[best : best + 2].mean())
+
+
+class ConvexLearner(LearnedMetric, Estimator):
+    """Subclasses say how labels become supervision, and which problem it makes."""
+
+    solver: Any
+    tol: float
+    random_state: Any
+
+    def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+    def _problem(
+        self, X: Array, supervision: Any, prior: Any, rng: np.random.Generator
+    ) -> MetricProblem:
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        pairs: Any = None,
+        triplets: Any = None,
+        quadruplets: Any = None,
+    ) -> Self:
+        """Learn from class labels ``y``, or from one of the supervision objects."""
+        raw = inputs.features(self, X, reset=True, least=2)
+        scaler = self._fit_scaler(raw, None)
+        X, rng = scaler.features(raw), checks.generator(self.random_state)
+        given = [each for each in (pairs, triplets, quadruplets) if each is not None]
+        if len(given) > 1:
+            raise InputError("Give only one of pairs, triplets and quadruplets.")
+        if given:
+            sampling.require_rows(given[0], len(X), "pairs", KINDS)
+            supervision = given[0]
+        else:
+            codes = class_codes(self, y, len(X))
+            supervision = self._from_labels(X, codes, rng)
+        problem = self._problem(X, supervision, self._prior(X, scaler), rng)
+        self.solution_ = problem.solve(self.solver, tol=self.tol)
+        self.certificate_, self.solver_ = self.solution_.certificate, self.solution_.solver
+        self.n_iter_ = max(self.solution_.n_iter, 1)
+        self._keep_metric(scaler.to_raw(self.solution_.A), raw)
+        if not given or isinstance(supervision, ImpliedTriplets):
+            codes = supervision.codes if given else codes
+            supervision = Pairs.from_labels(codes, unlabeled=-1, random_state=rng)
+        self._calibrate(np.asarray(raw, dtype=float), as_pairs(supervision))
+        return self
+
+    def _prior(self, X: Array, scaler: Scaler) -> Array | None:
+        prior = getattr(self, "prior", "identity")
+        if prior is None or isinstance(prior, str):
+            if (
+                checks.choice(prior or "identity", "prior", ("identity", "covariance"))
+                == "identity"
+            ):
+                return None
+            covariance = np.atleast_2d(np.cov(X.T))
+            variances = np.diag(covariance)
+            inverse = np.linalg.inv(
+                covariance + np.diag(np.where(variances > 0, 1e-6 * variances, 1))
+            )
+            return (inverse + inverse.T) / 2
+        return scaler.to_scaled(psd_matrix(getattr(prior, "A", prior), "prior", X.shape[1]))
+
+    def _calibrate(self, X: Array, pairs: Pairs) -> None:
+        first, second = np.vstack([pairs.similar, pairs.dissimilar]).T
+        distances = np.linalg.norm(self._embed(X[first] - X[second]), axis=1)
+        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(pairs.similar))
+
+    def calibrate_threshold(self, X: Any, pairs: Pairs) -> Self:
+        """Set ``threshold_`` for the best balanced accuracy on these, best held-out, pairs."""
+        X = inputs.new_rows(self, X)
+        sampling.require_rows(pairs, len(X), "pairs", Pairs)
+        checks.count(len(pairs), "The number of pairs")
+        self._calibrate(np.asarray(X, dtype=float), pairs)
+        return self
+
+    def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
+        """True where a pair is judged the same. The arguments are `pair_distance`'s."""
+        check_is_fitted(self)
+        return self.pair_distance(pairs, other) <= self.threshold_
+
+
+def as_pairs(supervision: Pairs | Comparisons) -> Pairs:
+    return supervision if isinstance(supervision, Pairs) else supervision.to_pairs()
+
+
+def default_size(size: Any, codes: Array, name: str, per_class_squared: int) -> int:
+    if isinstance(size, str) and size == "auto":
+        return int(
+            np.clip(per_class_squared * (codes.max() + 1) ** 2, 10 * per_class_squared, 10_000)
+        )
+    return checks.count(size, name)

@@ -1,0 +1,1 @@
+"""Losses on a metric and their gradients, descent rules, resampling and bagging."""

@@ -1,0 +1,64 @@
+"""From the members' levels to one metric."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from metricopt._support.checks import Array
+from metricopt.learning.levels import Level
+
+PARSIMONY = 0.5
+TEMPERATURE = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """``weights`` has an entry for each level, and ``errors`` their held-out squared errors."""
+
+    A: Array
+    C: float
+    selected: bool
+    unanimous: Array
+    weights: Array
+    errors: Array
+
+
+def _standard_error(differences: Array) -> float:
+    return float(differences.std() / np.sqrt(len(differences))) + 1e-12
+
+
+def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
+    """Average the members, and the levels by how surely held-out error favours each.
+
+    Levels with and without the dropped features are never mixed, so zeros stay exact; a near tie
+    goes to the fewer features. ``rescale`` first gives every matrix the same trace, since the
+    loss is nearly flat along a joint change of scale and C.
+    """
+    by_level = list(zip(*members, strict=True))
+    squares = (
+        np.array([np.concatenate([each.residuals for each in level]) for level in by_level]) ** 2
+    )
+    errors, sparse = squares.mean(axis=1), np.array([level.selected for level in members[0]])
+    best = int(np.argmin(np.where(sparse, np.inf, errors)))
+    if sparse.any():
+        rival = int(np.argmin(np.where(sparse, errors, np.inf)))
+        margin = PARSIMONY * _standard_error(squares[rival] - squares[best])
+        best = rival if errors[rival] <= errors[best] + margin else best
+    behind = (errors - errors[best]) / [_standard_error(row - squares[best]) for row in squares]
+    weights = softmax(
+        np.where(
+            sparse == sparse[best],
+            -(behind**2) / 2 - TEMPERATURE * np.log(errors + 1e-100),
+            -np.inf,
+        )
+    )
+
+    shares = np.tile(weights, len(members)) / len(members)
+    runs = [level.run for member in members for level in member]
+    traces = np.array([np.trace(run.A) or 1.0 for run in runs])
+    factors = np.exp(shares @ np.log(traces)) / traces if rescale else 1.0
+    A = sum(share * run.A for share, run in zip(shares * factors, runs, strict=True))
+    C = float(np.exp(shares @ np.log([run.C for run in runs])))
+    unanimous = np.all([np.diag(level.run.A) > 0 for level in by_level[best]], axis=0)
+    return Blend(A, C, bool(sparse[best]), unanimous, weights, errors)

@@ -1,0 +1,90 @@
+"""The SVR that an estimator ends with: exact, or on landmarks when there are many rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.limits import require_exact_kernel
+from metricopt._support.parallel import one_blas_thread
+from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.landmarks import Expansion
+from metricopt.geometry.psd import factor
+from metricopt.learning.resampling import at_most
+from metricopt.learning.solver_choice import is_auto, solve_in_turn, svr_solvers
+from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
+from metricopt.models.landmark_svr import LandmarkSVR
+
+EXACT_ROWS = 8000
+_FLOPS = 2e10  # A cautious speed, for planning within a time limit.
+
+
+def landmark_count(n_landmarks: Any, n_rows: int, seconds: float | None = None) -> int | None:
+    """How many landmarks to use, or None for the exact kernel. "auto" plans for ``seconds``."""
+    if is_auto(n_landmarks):
+        # A pass costs n m^2, so past 40,000 rows m falls again.
+        count = int(max(min(n_rows // 6, (2e12 / n_rows) ** 0.5), 3000))
+        if seconds is not None and n_rows > 2000:
+            if n_rows <= EXACT_ROWS and n_rows**3 <= seconds * _FLOPS:
+                return None
+            return int(np.clip((seconds * _FLOPS / (2 * n_rows)) ** 0.5, 200, min(count, n_rows)))
+        return None if n_rows <= EXACT_ROWS else count
+    if n_landmarks is None:
+        require_exact_kernel(n_rows, 'Set n_landmarks="auto".')
+        return None
+    count = min(checks.count(n_landmarks, 'n_landmarks, unless "auto" or None,'), n_rows)
+    require_exact_kernel(count, "Lower n_landmarks.", copies=6)
+    return count
+
+
+@dataclass(frozen=True, eq=False)
+class FittedSVR:
+    """Predicts kernel(x, rows) @ beta + intercept under the metric A, all in raw units."""
+
+    A: Array
+    kernel: Kernel
+    C: float
+    rows: Array
+    beta: Array
+    solution: SVRSolution
+    n_landmarks: int | None
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion(self.kernel, factor(self.A), self.rows)
+
+    def predict(self, X: Array) -> Array:
+        return self._expansion.times(X, self.beta) + self.solution.intercept
+
+
+def fit_svr(
+    X: Array,
+    y: Array,
+    A: Array,
+    kernel: Kernel,
+    C: float,
+    epsilon: float,
+    *,
+    solver: Any,
+    n_landmarks: int | None = None,
+    rng: np.random.Generator | None = None,
+    sample_weight: Array | None = None,
+    n_jobs: int | None = None,
+) -> FittedSVR:
+    if n_landmarks is None:
+        rows = np.asarray(X, dtype=float)
+        with one_blas_thread(len(rows) < 1500):
+            K = kernel(Expansion(kernel, factor(A), rows).embedded)
+            model = L2SVRDual(K, y, C, epsilon, sample_weight=sample_weight, check_kernel=False)
+            solution = solve_in_turn(model, svr_solvers(solver, len(y)))
+    else:
+        chosen = at_most(np.arange(len(y)), n_landmarks, checks.generator(rng))
+        rows = np.asarray(X[chosen], dtype=float)
+        options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
+        landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
+        solution = landmark.solve("NEWTON" if is_auto(solver) else solver)
+    used = np.abs(solution.beta) > 1e-14 * np.abs(solution.beta).max()
+    return FittedSVR(A, kernel, C, rows[used], solution.beta[used], solution, n_landmarks)

@@ -1,0 +1,93 @@
+"""The last steps of `MetricSVR`, on more rows than a member sees: features, scales and kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt._support.parallel import Deadline
+from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.psd import factor
+from metricopt.learning import selection
+from metricopt.learning.algorithm import Setup
+from metricopt.learning.blending import Blend
+from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.descent import Limits
+from metricopt.learning.kernel_fit import fit_kernel
+from metricopt.learning.levels import MIXED_FEATURES
+from metricopt.learning.quasi_newton import quasi_newton
+from metricopt.learning.resampling import Split
+
+ONE_BLOCK_ROWS = 1000
+BLOCK_ROWS, MAX_BLOCKS = 650, 8
+PRICE = 2.0
+POLISH = 10
+MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
+
+
+def neighbourhoods(E: Array, rng: np.random.Generator) -> list[Array]:
+    """Cells of nearby rows, from median cuts across the widest direction.
+
+    A random sample is sparser than the data, and would favour too smooth a kernel.
+    """
+    cells = [np.arange(len(E))]
+    while len(cells[0]) > BLOCK_ROWS:
+        halves = []
+        for rows in cells:
+            centred = E[rows] - E[rows].mean(axis=0)
+            widest = np.linalg.eigh(centred.T @ centred)[1][:, -1]
+            widest *= np.sign(widest[np.abs(widest).argmax()])
+            keys = (centred @ widest).astype(np.float32)  # So that rounding cannot break ties.
+            halves += np.array_split(rows[np.argsort(keys, kind="stable")], 2)
+        cells = halves
+    stride = max(1, len(cells) // MAX_BLOCKS)
+    return [cells[start + rng.integers(stride)] for start in range(0, len(cells), stride)]
+
+
+def _root(A: Array) -> Array:
+    """The factor with a row for each feature in use that stays closest to those features."""
+    used = np.diag(A) > 0
+    s = np.sqrt(np.diag(A)[used])
+    values, vectors = np.linalg.eigh(A[np.ix_(used, used)] / np.outer(s, s))
+    L = np.zeros((len(s), len(A)))
+    L[:, used] = (vectors * np.sqrt(values.clip(0))) @ vectors.T * s
+    return L
+
+
+def finish(
+    Z: Array,
+    t: Array,
+    splits: list[Split] | None,
+    blend: Blend,
+    setup: Setup,
+    start: Kernel,
+    deadline: Deadline,
+    rng: np.random.Generator,
+) -> tuple[Array, Kernel, float]:
+    """The metric, kernel and C, all in scaled units."""
+    A, C = blend.A, blend.C
+    if deadline.passed or not A.any():
+        return A, setup.kernel, C
+    L = _root(A)
+    local = len(t) > ONE_BLOCK_ROWS
+    cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
+    blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
+    if blend.selected and not blend.unanimous.all():
+        price = PRICE * np.log(max(np.count_nonzero(setup.start), 2))
+        kept = selection.prune(
+            BlockLoss(blocks, setup.kernel), L, C, price, deadline, blend.unanimous
+        )
+        A = A * np.outer(kept, kept)
+        L = _root(A)
+    limits = Limits(25, 0.3 / sum(map(len, cells)), deadline)
+    if local and setup.descent == "lbfgs":
+        # With more rows, fine detail along some directions becomes worth resolving.
+        embedded = [replace(block, X=block.X @ L.T) for block in blocks]
+        freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
+        brief = replace(limits, max_iter=POLISH)
+        run = quasi_newton(
+            BlockLoss(embedded, start), np.ones(len(L)), C, brief, freedom, learn_C=setup.learn_C
+        )
+        L, C = factor(run.A) @ L, run.C
+        A = L.T @ L
+    return A, *fit_kernel(blocks, L, start, C, limits, learn_C=setup.learn_C)

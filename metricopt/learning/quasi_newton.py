@@ -1,0 +1,96 @@
+"""L-BFGS on a factor of the metric, which needs no projection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from metricopt._support.checks import Array
+from metricopt.learning.descent import LOG_C_RANGE, Descent, Limits, Loss, Step
+
+FREEDOMS = ("isotropic", "diagonal", "full")
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What a unit of squared log-scale, and of squared mixing, costs in n * log(loss)."""
+
+    scales: float = 0.5
+    mixing: float = 6.0
+
+
+def quasi_newton(
+    loss: Loss,
+    start: Array,
+    C: float,
+    limits: Limits,
+    freedom: str = "full",
+    *,
+    learn_C: bool = True,
+    trace_weight: float = 0.0,
+    prior: Prior = Prior(),  # noqa: B008 (frozen)
+) -> Descent:
+    """Descend on L = (I + B) diag(exp(p)) from diag(``start``), whose zeros stay zero.
+
+    The cost is (loss + trace_weight * tr(A)) * exp((scales * |p - mean(p)|^2 + mixing * d * |B|^2)
+    / n). That prior pulls towards the isotropic metric, and fades with the number of rows.
+    """
+    live = np.flatnonzero(start)
+    d, n, identity = len(live), loss._n_rows, np.eye(len(live))
+    base = np.log(start[live]) / 2
+    sizes = {"isotropic": (0, 0), "diagonal": (d, 0), "full": (d, d * d)}[freedom]
+    off_diagonal = (1 - identity) / np.sqrt(max(d, 1))
+    run = Descent(np.diag(start), C)
+    seen: dict[bytes, tuple[Array, Step]] = {}
+
+    def evaluate(x: Array) -> tuple[float, Array]:
+        # x holds log C, a common log-scale, then the features' own, then B.
+        p = base + min(x[1], 12) + (x[2 : 2 + d] if sizes[0] else 0)
+        mixing = x[2 + d :]
+        B = mixing.reshape(d, d) * off_diagonal if sizes[1] else 0
+        L = np.zeros((d, len(start)))
+        L[:, live] = (identity + B) * np.exp(p)
+        cost_C = float(np.exp(x[0])) if learn_C else C
+        slope = loss._slope(L, cost_C)
+        value = slope.value + trace_weight * np.vdot(L, L) + 1e-100
+        G = 2 * (L @ slope.gradient + trace_weight * L)[:, live] / value
+        spread = p - p.sum() / max(d, 1)
+        by_p = (G * L[:, live]).sum(axis=0) + 2 * prior.scales / n * spread
+        by_B = (G * np.exp(p) * off_diagonal).ravel()[: sizes[1]] + 2 * prior.mixing / n * mixing
+        by_C = learn_C * slope.log_C_gradient / value
+        gradient = np.concatenate([[by_C, by_p.sum()], by_p[: sizes[0]], by_B])
+        charge = (prior.scales * spread @ spread + prior.mixing * mixing @ mixing) / n
+        cost, norm = float(value * np.exp(min(charge, 100))), float(np.linalg.norm(gradient))
+        step = Step(cost, slope.value, norm, np.nan, cost_C, slope.certificate, None)
+        seen[x.tobytes()], run.svr_solver = (L, step), slope.solver
+        if not run.history:
+            run.record(L.T @ L, step)
+        return float(np.log(value) + charge), gradient
+
+    def accept(x: Array) -> None:
+        L, step = seen[x.tobytes()]
+        seen.clear()
+        run.record(L.T @ L, step)
+        recent = [each.cost for each in run.history[-3:]]
+        if limits.deadline.passed:
+            run.stop_reason = "time_limit"
+        elif len(recent) == 3 and recent[0] - recent[-1] <= limits.tol * recent[-1]:
+            run.stop_reason = "converged"
+        if run.stop_reason != "max_iter":
+            raise StopIteration
+
+    x = np.zeros(2 + sum(sizes))
+    x[0] = np.clip(np.log(C), *LOG_C_RANGE)
+    found = optimize.minimize(
+        evaluate,
+        x,
+        jac=True,
+        method="L-BFGS-B",
+        # One side is left open: with every variable boxed, the first step is tiny.
+        bounds=[LOG_C_RANGE, (-12, None), *[(-8, 5)] * (len(x) - 2)],
+        callback=accept,
+        options={"maxiter": limits.max_iter, "maxcor": 20, "maxls": 6, "ftol": 0, "gtol": 1e-7},
+    )
+    if run.stop_reason == "max_iter" and found.nit < limits.max_iter:
+        run.stop_reason = "converged"
+    return run

@@ -1,0 +1,99 @@
+"""The validation error of an L2-SVR as a function of its metric, and the gradient."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.limits import require_exact_kernel
+from metricopt.certificates.certificate import Certificate
+from metricopt.geometry.kernels import Kernel, scatter
+from metricopt.geometry.psd import factor, symmetric_matrix
+from metricopt.learning.solver_choice import solve_in_turn
+from metricopt.models.l2svr_dual import L2SVRDual
+from metricopt.models.model import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Slope:
+    """A loss at one metric and C, its derivatives, and the SVR solve behind it."""
+
+    value: float
+    gradient: Array
+    log_C_gradient: float
+    certificate: Certificate | None = None
+    solver: str = ""
+
+
+class ValidationLoss:
+    """The mean squared error on validation rows of the L2-SVR fitted under a metric.
+
+    Each evaluation costs one warm SVR solve and O(n^2 d) more: the gradient comes from one adjoint
+    solve with the SVR's own factor, and the derivative of K with respect to A is never formed.
+
+    Parameters
+    ----------
+    X, y : arrays of shape (n, d) and (n,)
+    X_val, y_val : arrays of shape (p, d) and (p,)
+    C, epsilon : float
+        In the units given; nothing is scaled.
+    kernel : "rbf", "matern", "matern52", "laplace", a mapping of them to weights, or a Kernel
+    solver : for `L2SVRDual`
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        X_val: Any,
+        y_val: Any,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        *,
+        kernel: Any = "rbf",
+        solver: Any = "NEWTON",
+    ) -> None:
+        X = checks.array(X, "X", (None, None))
+        X_val = checks.array(X_val, "X_val", (None, X.shape[1]))
+        require_exact_kernel(max(len(X), len(X_val)), "Use fewer rows (max_samples).", copies=5)
+        self._y = checks.array(y, "y", (len(X),))
+        self._y_val = checks.array(y_val, "y_val", (len(X_val),))
+        self._X, self._X_val = X - X.mean(axis=0), X_val - X.mean(axis=0)
+        self._C, self._epsilon = checks.number(C, "C"), checks.number(epsilon, "epsilon", zero=True)
+        self._kernel = Kernel.of(kernel)
+        self._solvers = solver if isinstance(solver, tuple) else (solver,)
+        self._workspace = Workspace()  # The compiled problem and warm start, without the kernel.
+
+    @property
+    def _n_rows(self) -> int:
+        return len(self._y_val)
+
+    def value(self, A: Any) -> float:
+        return self.value_and_gradient(A)[0]
+
+    def value_and_gradient(self, A: Any) -> tuple[float, Array]:
+        """The loss, and its symmetric gradient with respect to the PSD matrix A."""
+        slope = self._slope(
+            factor(symmetric_matrix(getattr(A, "A", A), "A", self._X.shape[1])), self._C
+        )
+        return slope.value, slope.gradient
+
+    def _slope(self, L: Array, C: float) -> Slope:
+        """At A = L'L."""
+        X, X_val, embedded = self._X, self._X_val, self._X @ L.T
+        K, P = self._kernel.evaluate(embedded, None, slopes=True)
+        model = L2SVRDual(K, self._y, C, self._epsilon, check_kernel=False)
+        model._workspace = self._workspace
+        solution = solve_in_turn(model, self._solvers)
+        beta = solution.beta
+        support = np.abs(self._y - K @ beta - solution.intercept) >= self._epsilon
+        K_val, P_val = self._kernel.evaluate(X_val @ L.T, embedded, slopes=True)
+        errors = K_val @ beta + solution.intercept - self._y_val
+        g, u = 2 * errors / len(errors), np.zeros(len(beta))
+        if support.any():
+            u, _ = model._system.solve(support, g @ K_val, g.sum())
+        gradient = scatter(X, X, P, u, beta) - scatter(X_val, X, P_val, g, beta)
+        value = float(errors @ errors / len(errors))
+        return Slope(value, gradient, float(u @ beta / C), solution.certificate, solution.solver)

@@ -1,0 +1,154 @@
+"""Pictures. Each function draws on ``ax``, or on a new figure, and returns the axes.
+
+They need matplotlib, which the ``plot`` extra installs.
+"""
+
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from metricopt._support import checks
+from metricopt.compare import Comparison
+from metricopt.errors import InputError
+from metricopt.supervision.pairs import Pairs
+from metricopt.supervision.sampling import label_codes
+
+__all__ = ["comparison", "convergence", "embedding", "importances", "metric", "pairs"]
+
+
+def _axes(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def _plain(text: Any) -> str:
+    return str(text).replace("$", r"\$")  # Matplotlib would read a pair of them as mathematics.
+
+
+def _names(source: Any, names: Any, d: int) -> list[str]:
+    if names is None:
+        names = getattr(source, "_columns", None) or [f"x{i}" for i in range(d)]
+    if len(names) != d:
+        raise InputError(f"feature_names has {len(names)} names for {d} features.")
+    return list(map(_plain, names))
+
+
+def _fitted(estimator: Any, attribute: str) -> Any:
+    if not hasattr(estimator, attribute):
+        raise InputError(
+            f"This {type(estimator).__name__} has no {attribute}. Pass a fitted learner."
+        )
+    return getattr(estimator, attribute)
+
+
+def metric(
+    source: Any, *, feature_names: Any = None, standardize: bool = True, ax: Any = None
+) -> Any:
+    """A heat map of the matrix of a fitted learner, a solution, a `Metric` or an array.
+
+    For a learner, ``standardize`` shows it per standard deviation of each feature, so that raw
+    units do not decide the colours.
+    """
+    learner = hasattr(source, "get_mahalanobis_matrix")
+    A = source.get_mahalanobis_matrix() if learner else getattr(source, "A", source)
+    A, label = checks.array(A, "source", (None, None)), "entry of A"
+    if standardize and hasattr(source, "_spread"):
+        A, label = (
+            A * np.outer(source._spread, source._spread),
+            "entry of A, on standardised features",
+        )
+    names, ax = _names(source, feature_names, len(A)), _axes(ax, (6.4, 5.2))
+    limit = np.abs(A).max() or 1.0
+    image = ax.imshow(A, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    ticks = range(0, len(A), -(-len(A) // 25))
+    ax.set_xticks(ticks, [names[i] for i in ticks], rotation=60, ha="right", rotation_mode="anchor")
+    ax.set_yticks(ticks, [names[i] for i in ticks])
+    ax.figure.colorbar(image, ax=ax, label=label)
+    return ax
+
+
+def importances(estimator: Any, *, feature_names: Any = None, top: int = 25, ax: Any = None) -> Any:
+    """Bars of the ``top`` largest ``feature_importances_``."""
+    values = _fitted(estimator, "feature_importances_")
+    names, ax = _names(estimator, feature_names, len(values)), _axes(ax)
+    order = np.argsort(-values, kind="stable")[: checks.count(top, "top")][::-1]
+    bars = ax.barh(range(len(order)), values[order], tick_label=[names[i] for i in order])
+    ax.bar_label(
+        bars, ["removed" if value == 0 else "" for value in values[order]], padding=3, color="0.4"
+    )
+    ax.set_xlabel("share of the learned metric")
+    return ax
+
+
+def convergence(estimator: Any, *, ax: Any = None) -> Any:
+    """The cost at each step, with a line for each member of an ensemble."""
+    members = getattr(estimator, "estimators_", [estimator])
+    histories, ax = [_fitted(member, "history_") for member in members], _axes(ax)
+    for number, history in enumerate(histories):
+        ax.plot([step.cost for step in history], marker=".", label=f"member {number}")
+    ax.set(xlabel="step", ylabel="cost")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    if 1 < len(histories) <= 10:
+        ax.legend()
+    return ax
+
+
+def embedding(estimator: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+    """The first two learned components, coloured by class or target."""
+    E, ax = np.asarray(_fitted(estimator, "transform")(X)), _axes(ax)
+    flat = E.shape[1] < 2
+    points = E[:, 0], np.arange(len(E)) if flat else E[:, 1]
+    ax.set(xlabel="component 1", ylabel="row" if flat else "component 2")
+    if y is None:
+        ax.scatter(*points, s=14)
+        return ax
+    title, y = _plain(getattr(y, "name", None) or "target"), np.asarray(y)
+    codes = checks.array(label_codes(y, np.nan), "y", (len(E),))
+    if y.dtype.kind in "fiu" and codes.max() >= 10:
+        ax.figure.colorbar(ax.scatter(*points, c=y, s=14), ax=ax, label=title)
+        return ax
+    groups = [codes == code for code in np.unique(codes)]
+    handles = [ax.scatter(points[0][rows], points[1][rows], s=14) for rows in groups]
+    ax.legend(handles, [_plain(y[rows][0]) for rows in groups])
+    return ax
+
+
+def comparison(table: Comparison, *, ax: Any = None) -> Any:
+    """Each solver's time to compile and to solve, with its verdict."""
+    runs, ax = list(table)[::-1], _axes(ax, (6.4, 1.4 + 0.45 * len(table)))
+    compiling, solving = np.nan_to_num([[run.compile_time, run.solve_time] for run in runs]).T
+    names = [_plain(run.solver) for run in runs]
+    ax.barh(range(len(runs)), compiling, color="0.75", label="compile", tick_label=names)
+    colours = ["C0" if run.ok else "C3" for run in runs]
+    bars = ax.barh(range(len(runs)), solving, left=compiling, color=colours)
+    ax.bar_label(bars, [run.status for run in runs], padding=4)
+    ax.set_xlim(0, 1.35 * (compiling + solving).max() or 1.0)
+    ax.set_xlabel("seconds: compile (grey), then solve and certify")
+    return ax
+
+
+def pairs(supervision: Pairs, positions: Any = None, *, ax: Any = None) -> Any:
+    """The pair graph, at the first two columns of ``positions`` or in a spring layout."""
+    from matplotlib.collections import LineCollection
+
+    rows, ax = np.union1d(supervision.similar, supervision.dissimilar), _axes(ax)
+    if positions is None:
+        graph = nx.Graph(supervision.dissimilar.tolist())
+        nx.set_edge_attributes(graph, 0.05, "weight")
+        graph.add_edges_from(supervision.similar.tolist(), weight=1.0)
+        positions = np.zeros((supervision.n_samples, 2))
+        for row, place in nx.spring_layout(graph, seed=0).items():
+            positions[row] = place
+        ax.set(xticks=[], yticks=[])
+    places = checks.array(positions, "positions", (supervision.n_samples, None))[:, :2]
+    places = checks.array(places, "positions", (None, 2))
+    for name, colour, style in (("dissimilar", "C3", "dashed"), ("similar", "C0", "solid")):
+        lines = list(places[getattr(supervision, name)])
+        ax.add_collection(
+            LineCollection(lines, colors=colour, linestyles=style, lw=0.8, alpha=0.6, label=name)
+        )
+    ax.scatter(*places[rows].T, s=12, color="0.2", zorder=3)
+    ax.legend()
+    return ax

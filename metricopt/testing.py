@@ -1,0 +1,114 @@
+"""Assertions for your own tests."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from metricopt import recipes
+from metricopt.certificates.certificate import Certificate, describe_failures
+from metricopt.compare import compare_solvers
+from metricopt.errors import InputError
+from metricopt.geometry.kernels import Kernel
+from metricopt.models.kernel_weight_lp import KernelWeightLP
+from metricopt.models.l2svr_dual import L2SVRDual
+from metricopt.models.landmark_svr import LandmarkSVR
+from metricopt.models.metric_problem import MetricProblem
+from metricopt.models.metric_prox import MetricProx
+from metricopt.models.model import Model
+from metricopt.models.solution import Solution
+from metricopt.solvers.protocol import Candidate
+from metricopt.solvers.registry import as_solver
+from metricopt.supervision.pairs import Pairs
+from metricopt.terms.losses import Pull, Push
+from metricopt.terms.penalties import RowSparsity, Trace
+
+__all__ = ["assert_optimal", "check_solver"]
+
+
+def assert_optimal(
+    model: Model[Any],
+    solution: Solution | Candidate | None = None,
+    *,
+    tol: float | None = None,
+    **answer: Any,
+) -> Certificate:
+    """Fail, naming each broken condition and its residual, unless the answer is optimal.
+
+    Give a solution, or the keywords of ``model.certify``. The certificate is computed afresh from
+    the model's data, and is returned.
+    """
+    __tracebackhide__ = True
+    if solution is not None:
+        if not isinstance(solution, Solution | Candidate):
+            raise InputError(
+                "solution must be a Solution. Give an array by keyword, as in beta=..."
+            )
+        answer = {**solution.answer, **answer}
+    certificate = model.certify(tol=tol, **answer)
+    if not certificate.ok:
+        raise AssertionError(f"Not optimal: {describe_failures(certificate)}\n{certificate}")
+    return certificate
+
+
+def check_solver(solver: Any, *, tol: float | None = None) -> list[str]:
+    """Run a solver on hard cases of each model that it supports, and return the cases' names.
+
+    Fails with every case that it got wrong or crashed on, or if it supports none.
+    """
+    __tracebackhide__ = True
+    name = as_solver(solver).name
+    runs = {case: next(iter(compare_solvers(model, [solver], tol=tol))) for case, model in _cases()}
+    ran = {case: run for case, run in runs.items() if run.status != "not applicable"}
+    if not ran:
+        raise AssertionError(f"{name} supports none of the models, so nothing was checked.")
+    if failed := [f"  {case}: {run.reason}" for case, run in ran.items() if not run.ok]:
+        raise AssertionError(
+            "\n".join([f"{name} failed {len(failed)} of {len(ran)} cases:", *failed])
+        )
+    return list(ran)
+
+
+def _cases() -> Iterator[tuple[str, Model[Any]]]:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3))
+    y, rbf = np.sin(X[:, 0]) + 0.1 * rng.normal(size=40), Kernel(("rbf",))
+    svr, twice = L2SVRDual(rbf(0.6 * X), y, C=10.0, epsilon=0.1), np.arange(40) % 20
+    for case, changes in {
+        "ordinary": {},
+        "C = 1e-3": {"C": 1e-3},
+        "C = 1e6": {"C": 1e6},
+        "epsilon = 0": {"epsilon": 0.0},
+        "a tube wider than the targets": {"epsilon": 10.0},
+        "duplicate rows": {"K": rbf(0.6 * X[twice])},
+        "a kernel of rank 2": {"K": X[:, :2] @ X[:, :2].T},
+        "a constant target": {"y": np.full(40, 3.0)},
+        "targets times 1e-6": {"y": 1e-6 * y, "epsilon": 1e-7},
+        "targets times 1e6": {"y": 1e6 * y, "epsilon": 1e5},
+    }.items():
+        yield f"L2SVRDual, {case}", svr.with_data(**changes)  # type: ignore[arg-type]
+    yield "LandmarkSVR", LandmarkSVR(X, y, X[:12], C=100.0, metric=0.3 * np.eye(3))
+
+    V = rng.normal(size=(5, 5))
+    V += V.T
+    for penalty in (Trace(), RowSparsity()):
+        for case, (target, weight) in {
+            "ordinary": (V, 0.5),
+            "a zero optimum": (V, 100.0),
+            "a small step": (V @ V, 1e-4),
+            "times 1e-6": (1e-6 * V, 5e-7),
+            "times 1e6": (1e6 * V, 5e5),
+        }.items():
+            yield f"MetricProx with {penalty}, {case}", MetricProx(target, weight * penalty)
+
+    labels = X[:, 0] + 0.3 * rng.normal(size=40) > 0
+    pairs = Pairs.from_labels(labels, 120, random_state=0)
+    for total in (1.0, 1e6):
+        yield f"KernelWeightLP, total = {total:g}", KernelWeightLP(svr.K, pairs, total)
+    for case, rows in {"ordinary": X, "mixed units": X * [1e4, 1.0, 1e-3]}.items():
+        objective = Pull(rows, pairs) + Push(rows, pairs)
+        yield f"MetricProblem, {case}", MetricProblem(3, objective)
+        yield f"MetricProblem, diagonal, {case}", MetricProblem(3, objective, structure="diagonal")
+    yield "MetricProblem, MMC", recipes.mmc(X, pairs)
+    yield "MetricProblem, ITML", recipes.itml(X, pairs)
+    yield "MetricProblem, LMNN", recipes.lmnn(X, labels, 1)
