@@ -40,7 +40,7 @@ class FileFormatError(InputError):
 
 
 class SolverError(MetricOptError):
-    """The solver crashed or rejected its options."""
+    """The solver crashed."""
 
 
 class CertificateError(MetricOptError):

@@ -17,10 +17,11 @@ from metricopt.estimators.scaling import Scaler
 from metricopt.estimators.settings import read_setup
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.psd import factor
-from metricopt.learning import finishing, levels, residuals
+from metricopt.learning import finishing, levels
 from metricopt.learning.algorithm import Setup
 from metricopt.learning.bagging import Share
 from metricopt.learning.blending import blend
+from metricopt.learning.closed_form import split_residuals
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import Sampler, sample_size
 from metricopt.learning.solver_choice import is_auto
@@ -173,20 +174,11 @@ class MetricSVR(RegressorMixin, MetricBagging):
         fitted: list[Member],
     ) -> None:
         chosen = blend([member._levels for member in fitted], rescale=not setup.shaped)
+        leading = int(np.argmax(chosen.weights))
         for member in fitted:
-            member._choose(int(np.argmax(chosen.weights)))
-        self.estimators_, self.freedom_ = (
-            fitted,
-            fitted[0]._levels[np.argmax(chosen.weights)].freedom,
-        )
-        count = landmark_count(self.n_landmarks, len(y))
-        pool = (
-            finishing.ONE_BLOCK_ROWS
-            if sampler.splits
-            else len(y)
-            if count is None
-            else POOL * count
-        )
+            member._choose(leading)
+        self.estimators_, self.freedom_ = fitted, fitted[0]._levels[leading].freedom
+        pool = finishing.ONE_BLOCK_ROWS if sampler.splits else finishing.POOL_ROWS
         rows, splits = sampler.sample(pool)
         Z, t = scaler.features(X[rows]), scaler.targets(y[rows])
         start = finishing.MIXTURE if is_auto(self.kernel) else Kernel.of(self.kernel)
@@ -194,8 +186,8 @@ class MetricSVR(RegressorMixin, MetricBagging):
             A, kernel, C = finishing.finish(
                 Z, t, splits, chosen, setup, start, deadline, sampler.rng(6)
             )
-        planned, count = count, landmark_count(self.n_landmarks, len(y), deadline.remaining)
-        if deadline.passed or count != planned:
+        count = landmark_count(self.n_landmarks, len(y), deadline.remaining)
+        if deadline.passed or count != landmark_count(self.n_landmarks, len(y)):
             self.stop_reason_ = "time_limit"
         svr = fit_svr(
             X,
@@ -208,15 +200,19 @@ class MetricSVR(RegressorMixin, MetricBagging):
             n_landmarks=count,
             rng=sampler.rng(5),
             n_jobs=self.n_jobs,
+            leave_out=not splits,
         )
         keep_svr(self, svr)
         self._keep_metric(svr.A, X)
-        self._predictors, self._kernels = [svr], False
-        with one_blas_thread(len(t) < 1500):
-            found = residuals.held_out_residuals(
-                Z @ factor(A).T, t, kernel, C, splits, sampler.rng(7)
-            )
-        self._residuals = scaler.y_scale * found
+        self._predictors, self._kernels, self._residuals = [svr], False, svr.residuals
+        if splits:
+            with one_blas_thread():
+                found = split_residuals(kernel(Z @ factor(A).T), t, C, splits)
+            self._residuals = scaler.y_scale * found
+
+    def _summarise(self) -> None:
+        super()._summarise()
+        self.svr_solver_ = self.solution_.solver
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Lower and upper bounds, of shape (n_samples, 2), from held-out residuals.
@@ -224,10 +220,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
         The width is the same for every row, so the coverage holds on average over rows like the
         training rows, not for each one.
         """
-        predicted = self.predict(X)
-        return predicted[:, None] + residuals.half_width(self._residuals, coverage) * np.array(
-            [-1, 1]
-        )
-
-
-POOL = 4
+        predicted, sizes = self.predict(X), np.sort(np.abs(self._residuals))
+        # The conformal quantile, or the largest residual if there are too few for it.
+        rank = int(np.ceil((len(sizes) + 1) * checks.number(coverage, "coverage", below=1)))
+        return predicted[:, None] + sizes[min(rank, len(sizes)) - 1] * np.array([-1, 1])

@@ -8,8 +8,9 @@ from scipy.special import softmax
 from metricopt._support.checks import Array
 from metricopt.learning.levels import Level
 
-PARSIMONY = 0.5
-TEMPERATURE = 20.0
+POWER = 2.0
+PARSIMONY = 0.5  # The standard errors by which fewer features may lose and still be chosen.
+SHARPNESS = 20.0  # A level with 5% more error gets about 1/e of the weight.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
     squares = (
         np.array([np.concatenate([each.residuals for each in level]) for level in by_level]) ** 2
     )
+    squares = squares ** (POWER / 2)
     errors, sparse = squares.mean(axis=1), np.array([level.selected for level in members[0]])
     best = int(np.argmin(np.where(sparse, np.inf, errors)))
     if sparse.any():
@@ -49,7 +51,7 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
     weights = softmax(
         np.where(
             sparse == sparse[best],
-            -(behind**2) / 2 - TEMPERATURE * np.log(errors + 1e-100),
+            -(behind**2) / 2 - SHARPNESS * np.log(errors + 1e-100),
             -np.inf,
         )
     )

@@ -13,6 +13,8 @@ from metricopt.learning.closed_form import evidence, split_error
 from metricopt.learning.resampling import Split
 from metricopt.learning.validation_loss import Slope
 
+HELD_OUT = 0.4  # The share of leave-one-out error in the criterion; the rest is evidence.
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -23,10 +25,10 @@ class Block:
     criterion: Callable[..., tuple[float, Any]]
 
     @classmethod
-    def of(cls, X: Array, y: Array, splits: list[Split] | None, held_out: float = 0.0) -> "Block":
+    def of(cls, X: Array, y: Array, splits: list[Split] | None, held_out: float = 0) -> "Block":
         """The user's splits, where there are any, decide what counts as held out."""
         criterion = (
-            partial(split_error, splits=splits) if splits else partial(evidence, held_out=held_out)
+            partial(split_error, splits=splits) if splits else partial(evidence, held_out=HELD_OUT)
         )
         return cls(X - X.mean(axis=0), y - y.mean(), criterion)
 

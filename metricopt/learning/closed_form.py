@@ -19,6 +19,7 @@ from metricopt.geometry.psd import psd_matrix
 from metricopt.learning.resampling import Split
 
 _TINY = 1e-100
+POWER, SOFT = 2.0, 0.02
 
 
 def _triangular_inverse(R: Array) -> Array:
@@ -88,16 +89,19 @@ def evidence(
     value = (1 - held_out) * float(np.log(fit / free) + system.log_volume() / free)
     if held_out:
         r = system.leave_one_out(y)
-        total = max(float(r @ r), _TINY)
-        value += held_out * float(np.log(total / len(y)))
+        soft = r * r + SOFT * (r @ r) / len(y) + _TINY
+        total = float((soft ** (POWER / 2)).sum())
+        value += held_out * 2 / POWER * float(np.log(total / len(y)))
     if not slopes:
         return value, None
     M = system.matrix()
     u, W = (1 - held_out) / (2 * fit) * beta, (1 - held_out) / free * M
     if held_out:
         diagonal = np.maximum(M.diagonal(), _TINY)
-        u += held_out / total * (M @ (r / diagonal))
-        M *= np.abs(r) * np.sqrt(2 * held_out / (total * diagonal))
+        w = soft ** (POWER / 2 - 1)
+        w = held_out / total * (w + SOFT * w.mean()) / diagonal
+        u += M @ (r * w)
+        M *= np.abs(r) * np.sqrt(2 * w)
         W += M @ M.T
     W -= np.column_stack([u, beta]) @ np.vstack([beta, u])
     return value, W

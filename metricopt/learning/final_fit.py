@@ -13,12 +13,14 @@ from metricopt._support.parallel import one_blas_thread
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.landmarks import Expansion
 from metricopt.geometry.psd import factor
+from metricopt.learning.closed_form import RidgeSystem
 from metricopt.learning.resampling import at_most
 from metricopt.learning.solver_choice import is_auto, solve_in_turn, svr_solvers
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
 
 EXACT_ROWS = 8000
+LEFT_OUT_ROWS = 1500
 _FLOPS = 2e10  # A cautious speed, for planning within a time limit.
 
 
@@ -51,6 +53,7 @@ class FittedSVR:
     beta: Array
     solution: SVRSolution
     n_landmarks: int | None
+    residuals: Array | None = None  # Of some rows, each left out in turn.
 
     @cached_property
     def _expansion(self) -> Expansion:
@@ -73,18 +76,31 @@ def fit_svr(
     rng: np.random.Generator | None = None,
     sample_weight: Array | None = None,
     n_jobs: int | None = None,
+    leave_out: bool = False,
 ) -> FittedSVR:
+    rng, residuals = checks.generator(rng), None
     if n_landmarks is None:
         rows = np.asarray(X, dtype=float)
         with one_blas_thread(len(rows) < 1500):
             K = kernel(Expansion(kernel, factor(A), rows).embedded)
             model = L2SVRDual(K, y, C, epsilon, sample_weight=sample_weight, check_kernel=False)
             solution = solve_in_turn(model, svr_solvers(solver, len(y)))
+            del model  # Its factor is as large as K.
+            if leave_out:
+                order = rng.permutation(len(y))
+                system = RidgeSystem(K[np.ix_(order, order)], C)
+                residuals = system.leave_one_out(y[order], min(len(y), LEFT_OUT_ROWS))
     else:
-        chosen = at_most(np.arange(len(y)), n_landmarks, checks.generator(rng))
+        chosen = at_most(np.arange(len(y)), n_landmarks, rng)
         rows = np.asarray(X[chosen], dtype=float)
         options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
         landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
         solution = landmark.solve("NEWTON" if is_auto(solver) else solver)
+        if leave_out:
+            # A landmark keeps its own basis function when left out, so other rows are fairer.
+            others = np.delete(np.arange(len(y)), chosen if 2 * len(chosen) <= len(y) else [])
+            residuals = landmark._leave_one_out(solution, at_most(others, LEFT_OUT_ROWS, rng))
     used = np.abs(solution.beta) > 1e-14 * np.abs(solution.beta).max()
-    return FittedSVR(A, kernel, C, rows[used], solution.beta[used], solution, n_landmarks)
+    return FittedSVR(
+        A, kernel, C, rows[used], solution.beta[used], solution, n_landmarks, residuals
+    )

@@ -18,10 +18,10 @@ from metricopt.learning.levels import MIXED_FEATURES
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
 
+POOL_ROWS = 20_000  # The most rows that neighbourhoods are cut from.
 ONE_BLOCK_ROWS = 1000
 BLOCK_ROWS, MAX_BLOCKS = 650, 8
-PRICE = 2.0
-POLISH = 10
+POLISH_STEPS = 10
 MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
 
 
@@ -73,7 +73,7 @@ def finish(
     cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
     blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
     if blend.selected and not blend.unanimous.all():
-        price = PRICE * np.log(max(np.count_nonzero(setup.start), 2))
+        price = 2 * selection.price(setup.start)  # Twice: these were picked for their luck.
         kept = selection.prune(
             BlockLoss(blocks, setup.kernel), L, C, price, deadline, blend.unanimous
         )
@@ -84,7 +84,7 @@ def finish(
         # With more rows, fine detail along some directions becomes worth resolving.
         embedded = [replace(block, X=block.X @ L.T) for block in blocks]
         freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
-        brief = replace(limits, max_iter=POLISH)
+        brief = replace(limits, max_iter=POLISH_STEPS)
         run = quasi_newton(
             BlockLoss(embedded, start), np.ones(len(L)), C, brief, freedom, learn_C=setup.learn_C
         )

@@ -19,7 +19,6 @@ from metricopt.learning.solver_choice import is_auto
 
 WIDE = 64  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
-PRICE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,7 @@ class _Ladder:
         return Level(freedom, selected, run, residuals)
 
     def prune(self, run: Descent) -> Array:
-        price = PRICE * np.log(max(np.count_nonzero(self.setup.start), 2))
+        price = selection.price(self.setup.start)
         L = selection.diagonal_factor(np.diag(run.A))
         return np.diag(run.A) * selection.prune(self.closed, L, run.C, price, self.share.deadline)
 

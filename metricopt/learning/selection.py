@@ -7,6 +7,11 @@ from metricopt._support.parallel import Deadline
 from metricopt.learning.block_loss import BlockLoss
 
 
+def price(start: Array) -> float:
+    """What a feature must earn: the best of d useless ones gains about log d by chance."""
+    return float(np.log(max(np.count_nonzero(start), 2)))
+
+
 def diagonal_factor(weights: Array) -> Array:
     return np.diag(np.sqrt(weights))[weights > 0]
 

@@ -109,13 +109,19 @@ class Composition:
             return None
         return Explicit(self.known, rows, self.frame)
 
-    def grows_without_limit(self) -> bool:
-        """Whether a log det or a square root gains along a direction that nothing else sees.
+    def grows_without_limit(self, A: Array) -> bool:
+        """Whether a log det or a square root gains along a direction that nothing else charges.
 
-        The objective then falls more slowly than any line, so no conic ray can prove it.
+        The objective then falls more slowly than any line, so no conic ray can prove it. ``A`` is
+        where a solver gave up.
         """
         rows = [each for each in self.rows if each is not None]
-        if not self.all_known or len(rows) < len(self.rows) or type(self.structure) is not Full:
+        if not self.all_known or len(rows) < len(self.rows):
+            return False
+        rays = [self.frame.matrix(self.frame.identity)] + [A] * bool(np.isfinite(A).all())
+        if any(self._falls_along(ray, rows) for ray in rays):
+            return True
+        if type(self.structure) is not Full:
             return False
         gaining = [part for part in self.known.smooth if part.profile is negative_root]
         others = [part for part in self.known.smooth if part.profile is not negative_root]
@@ -124,6 +130,15 @@ class Composition:
         blind = vectors[:, values <= NULL * values[-1]] / s[:, None]
         gains = (np.trace(blind.T @ part.envelope() @ blind) for part in gaining)
         return bool(blind.size and (self.known.log_weight or sum(gains) > 1e-9))
+
+    def _falls_along(self, ray: Array, rows: list[Hinges]) -> bool:
+        """Whether it is feasible and still falls steadily, at 1e12 times the natural size."""
+        size = np.vdot(self.envelope, ray)
+        points = [t * ray / size for t in (1e10, 1e11, 1e12)] if size > 0 else []
+        if not points or any(each.arguments(points[-1]).max() > 0 for each in rows):
+            return False
+        first, second = -np.diff([self.known.value(point) for point in points])
+        return bool(np.inf > second > 0.9 * first > 1e-6 * self.known.level)
 
     def values(self, statement: Statement, A: Array, coordinates: Array) -> list[float]:
         """Each weighted term at A, which the statement already holds."""

@@ -119,15 +119,14 @@ class L2SVRDual(Model[SVRSolution]):
         beta = given(beta, "beta", self.y.shape)
         b = float(given(intercept, "intercept", ()))
         certificate = Certificate.of_non_finite(tol)
-        with np.errstate(all="ignore"):
-            K_beta = self.K @ beta
-            if np.isfinite(K_beta).all() and np.isfinite(beta).all():
-                if intercept is None:
-                    b = best_intercept(self.y - K_beta, self._costs, self.epsilon)
-                largest = self.K.diagonal().max()
-                certificate = certify_dual(
-                    K_beta, self.y, self._costs, self.epsilon, largest, beta, b, tol
-                )
+        K_beta = self.K @ beta
+        if np.isfinite(K_beta).all() and np.isfinite(beta).all():
+            if intercept is None:
+                b = best_intercept(self.y - K_beta, self._costs, self.epsilon)
+            largest = self.K.diagonal().max()
+            certificate = certify_dual(
+                K_beta, self.y, self._costs, self.epsilon, largest, beta, b, tol
+            )
         return SVRSolution(beta=beta, intercept=b, certificate=certificate)
 
     @cached_property

@@ -14,7 +14,7 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory, row_blocks
 from metricopt._support.parallel import blas_threads, on_cluster, run_jobs
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.svr import best_intercept, certify_primal, target_scale
+from metricopt.certificates.svr import best_intercept, certify_primal, excess, target_scale
 from metricopt.errors import InputError
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.landmarks import Nystrom, block_gradient
@@ -23,6 +23,7 @@ from metricopt.models.l2svr_dual import SVRSolution, row_weights
 from metricopt.models.model import Model, given
 from metricopt.solvers.compiled import Outcome
 from metricopt.solvers.protocol import Candidate
+from metricopt.solvers.streamed_newton import Hessian
 
 _BLOCK_ROWS = 50_000  # At most this many rows travel to a worker at once.
 
@@ -99,6 +100,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
             n_jobs=n_jobs,
         )
         self._last: tuple[Any, ...] = (None, None, None)
+        self._hessian: Hessian | None = None
 
     def _state(self) -> cp.Problem:
         """In terms of coef = R'beta, where K_mm = RR', and of r = sqrt(C) * the excess."""
@@ -187,6 +189,14 @@ class LandmarkSVR(Model[LandmarkSolution]):
         beta = np.zeros(len(self.landmarks))
         beta[self._nystrom.kept] = self._nystrom.solve(coef, trans=1)
         return Candidate(beta=beta, intercept=intercept, n_iter=n_iter)
+
+    def _leave_one_out(self, solution: SVRSolution, rows: Array) -> Array:
+        """These rows' residuals, each as if it had been left out with the support set unchanged."""
+        r = self._sweep(solution.beta[self._nystrom.kept], solution.intercept)[0]
+        weights, hessian = self._costs * (np.abs(r) >= self.epsilon), self._hessian or Hessian(self)
+        hessian.move_to(weights, r)
+        shares = weights[rows] * hessian.leverages(self._nystrom.features(self.X[rows]))
+        return r[rows] + excess(r[rows], self.epsilon) * shares / np.maximum(1 - shares, 1e-12)
 
     def _rebuilt(self, changes: dict[str, Any]) -> Self:
         model = super()._rebuilt(changes)

@@ -318,7 +318,7 @@ class MetricProblem(Model[MetricSolution]):
             or formula is not None
             and not formula.scaled(composition.weights[position]).never_negative
         ]
-        if falling and composition.grows_without_limit():
+        if falling and composition.grows_without_limit(self._verdict(candidate, 1.0).A):
             raise diagnosis.unbounded(falling)
         if falling:
             diagnosis.raise_if_unbounded(statement, falling)

@@ -131,8 +131,7 @@ class MetricProx(Model[ProxSolution]):
             return ProxSolution(A=A, certificate=Certificate.of_non_finite(tol))
         norms = {Trace: np.trace(A), RowSparsity: np.linalg.norm(A, axis=1).sum()}
         values = [weight * norms[type(term)] for weight, term in self.penalty.parts()]
-        with np.errstate(all="ignore"):
-            certificate = certify_prox(self.V, trace, rows, A, U, tol)
+        certificate = certify_prox(self.V, trace, rows, A, U, tol)
         return ProxSolution(
             A=A, dual=U, term_values=self._named(A, values), certificate=certificate
         )

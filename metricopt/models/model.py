@@ -59,6 +59,11 @@ class Model(Generic[Result]):
             raise AttributeError(f"A model is read-only; use with_data({name}=...).")
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            public = name in state["_fields"] and isinstance(value, np.ndarray)
+            self.__dict__[name] = checks.frozen(value) if public else value
+
     def __repr__(self) -> str:
         shown = ((name, getattr(self, name)) for name in self._fields)
         data = (
@@ -206,7 +211,8 @@ class Model(Generic[Result]):
                         f"An answer to {type(self).__name__} needs {keywords[0]}, and may have "
                         f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
                     )
-            self._judged = (candidate, self._judge(tol, **candidate.answer))
+            with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
+                self._judged = (candidate, self._judge(tol, **candidate.answer))
         solution = self._judged[1]
         return replace(solution, certificate=replace(solution.certificate, tol=tol))
 

@@ -31,6 +31,7 @@ class Statement:
     ) -> None:
         self._parts, self.structure, self.scale, self.level = parts, structure, scale, level
         self.variable, self.A, self.cone = structure.variable(scale)
+        self.A._metricopt_scale = scale  # For terms that are better stated in these units.
         self.expressions: dict[int, Any] = {}
         for position, (weight, term) in enumerate(parts):
             if term.opaque:

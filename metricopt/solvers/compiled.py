@@ -109,10 +109,10 @@ class Compiled:
         try:
             with redirect_stdout(io.StringIO()) if quiet else nullcontext():
                 raw = self._chain.solve_via_data(self.problem, self._data, warm, verbose, options)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, cp.SolverError) as error:
+            if isinstance(error, cp.SolverError) and not isinstance(error.__context__, ValueError):
+                raise SolverError(f"{self.name} failed: {error}") from error
             raise InputError(f"{self.name} rejected its data or solver_options: {error}") from error
-        except cp.SolverError as error:
-            raise SolverError(f"{self.name} failed: {error}") from error
         if _interrupted(self.name, raw):
             raise KeyboardInterrupt
         return self._outcome(raw)

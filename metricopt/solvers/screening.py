@@ -111,11 +111,10 @@ class ScreeningSolver:
     ) -> Candidate:
         deadline, rng = Deadline.after(time_limit), np.random.default_rng(0)
         sums, (formula, frame, complete) = model._hinge_sums, model._known_part
-        order = frame.basis.shape[1]
         B = None if start is None else frame.coordinates(start.answer)
         schedule = [0.02] if B is not None and B.any() else [0.5, 0.1, 0.02]
         if B is None or not B.any():
-            B = np.ones(order) if frame.pattern is None else np.eye(order)
+            B = frame.identity
         for smoothing in schedule:
             B = minimise_smoothed(formula, frame, B, smoothing, 100, deadline)
         point: Point = frame.answer(B)
@@ -128,7 +127,7 @@ class ScreeningSolver:
         )
         smoothing *= complete
         # An empty witness fails at once; with none, the model would solve the problem again.
-        dual = Witness(())
+        dual, failures = Witness(()), 0
         candidate = Candidate(**point, dual=dual)
         for n_iter in range(1, (max_iter or 60) + 1):
             if exact:
@@ -153,7 +152,8 @@ class ScreeningSolver:
                     raise
                 count *= 2
                 continue
-            if not np.isfinite(inner.objective):
+            failures += not inner.certificate.worst < 100 * tol
+            if failures > 2 or not np.isfinite(inner.objective):
                 break
             other = {"A": inner.A, "basis_weights": inner.basis_weights}
             other["variables"] = dict(inner.variables)

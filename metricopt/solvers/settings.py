@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 Options = dict[str, Any]
 
 
@@ -45,7 +47,9 @@ def _scs(precision: float) -> Options:
 
 def _clarabel(precision: float) -> Options:
     tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), precision)
-    return {**tolerances, "accept_unknown": True}
+    # Shorter steps stay nearer the central path, and stall later.
+    fraction = float(np.interp(-np.log10(precision), [9, 11, 14], [0.99, 0.8, 0.6]))
+    return {**tolerances, "max_step_fraction": fraction, "accept_unknown": True}
 
 
 def _simplex(precision: float) -> Options:

@@ -17,6 +17,7 @@ from metricopt.solvers.protocol import Candidate
 class StreamedSVR(Protocol):
     y: Array
     epsilon: float
+    _hessian: "Hessian | None"
 
     @property
     def _costs(self) -> Array: ...
@@ -37,7 +38,7 @@ class StreamedSVR(Protocol):
     def _accepts(self, candidate: Candidate, tol: float) -> bool: ...
 
 
-class _Hessian:
+class Hessian:
     """I + F' diag(active costs) F with a border for the intercept. Only changed rows are visited."""
 
     def __init__(self, model: StreamedSVR) -> None:
@@ -76,6 +77,16 @@ class _Hessian:
         shift = (total - self._border @ u) / (self._weights.sum() - self._border @ v)
         return u - shift * v, float(shift)
 
+    def leverages(self, features: Array) -> Array:
+        """(f, 1)' H^-1 (f, 1) for each row f."""
+        if not self._weights.any():
+            return np.zeros(len(features))
+        both = np.column_stack([self._border, features.T])
+        half = linalg.solve_triangular(self._factor[0], both, lower=True, check_finite=False)
+        border, half = half[:, 0], half[:, 1:]
+        corner = self._weights.sum() - border @ border
+        return np.einsum("mk,mk->k", half, half) + (1 - border @ half) ** 2 / corner
+
 
 def solve_streamed(
     model: StreamedSVR, tol: float, max_iter: int, deadline: Deadline, start: Candidate | None
@@ -85,7 +96,7 @@ def solve_streamed(
     A step that raises the objective is shortened by an exact line search, at one more pass.
     """
     costs, epsilon, nystrom = model._costs, model.epsilon, model._nystrom
-    hessian = _Hessian(model)
+    hessian = model._hessian = Hessian(model)
     coef, intercept = np.zeros(len(nystrom.kept)), best_intercept(model.y, costs, epsilon)
     r = model.y - intercept
     beta = costs * excess(r, epsilon)

@@ -15,6 +15,13 @@ from metricopt.terms.formula import Formula, log_det
 from metricopt.terms.hinges import Hinges
 
 
+def _log_det(A: Any) -> Any:
+    """Of the matrix with a balanced diagonal, without which SCS stalls on mixed units."""
+    scale = getattr(A, "_metricopt_scale", np.ones(A.shape[0]))
+    balanced = cp.symmetric_wrap(cp.multiply(1 / np.outer(scale, scale), A))
+    return cp.log_det(balanced) + 2 * np.log(scale).sum()
+
+
 class Linear(Known):
     """tr(G A), for a square matrix G."""
 
@@ -105,7 +112,7 @@ class NegLogDet(Known):
         super().__init__("neg log det")
 
     def expression(self, A: Any) -> Any:
-        return -cp.log_det(A)
+        return -_log_det(A)
 
     def formula(self, d: int) -> Formula:
         return Formula(np.zeros((d, d)), log_weight=1.0)
@@ -123,7 +130,7 @@ class LogDet(Known):
 
     def expression(self, A: Any) -> Any:
         formula = self.formula(A.shape[0])
-        return cp.sum(cp.multiply(formula.linear, A)) - cp.log_det(A) + formula.constant
+        return cp.sum(cp.multiply(formula.linear, A)) - _log_det(A) + formula.constant
 
     def formula(self, d: int) -> Formula:
         inverse = np.eye(d) if self._inverse is None else self._inverse

@@ -56,6 +56,11 @@ class Frame:
         return pulled if self.pattern is None else np.linalg.eigvalsh(pulled)
 
     @property
+    def identity(self) -> Array:
+        order = self.basis.shape[1]
+        return np.ones(order) if self.pattern is None else np.eye(order)
+
+    @property
     def n_coordinates(self) -> int:
         return self.basis.shape[1] if self.pattern is None else int(np.triu(self.pattern).sum())
 

@@ -1,0 +1,104 @@
+"""Each condition can fail, and wrong answers do."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import metricopt as mo
+from metricopt.certificates.conic import ConicForm
+from metricopt.solvers.compiled import Compiled
+from tests import cases
+
+ALL = {"primal_feasibility", "dual_feasibility", "stationarity", "complementarity", "gap"}
+X, PAIRS = cases.paired()
+MODELS = {
+    "svr": cases.svr,
+    "trace": lambda: mo.MetricProx(cases.symmetric(), 0.5 * mo.Trace()),
+    "rows": lambda: mo.MetricProx(cases.symmetric(), 0.5 * mo.RowSparsity()),
+    "constrained": lambda: mo.MetricProx(cases.symmetric(), 0.5 * mo.L1(), [mo.Trace() <= 2]),
+    "lp": lambda: mo.KernelWeightLP(mo.Kernel.of("rbf")(X), PAIRS),
+    "landmarks": lambda: mo.LandmarkSVR(*cases.regression(), cases.regression()[0][:9], 10.0),
+    "composed": lambda: mo.MetricProblem(3, mo.Pull(X, PAIRS) + mo.Push(X, PAIRS)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_bare_answer_passes_and_a_perturbed_one_does_not(name):
+    model, rng = MODELS[name](), np.random.default_rng(0)
+    key, value = next(iter(model.solve().answer.items()))
+    assert MODELS[name]().certify(**{key: value})
+    for _ in range(4):
+        noise = rng.normal(size=value.shape) * abs(value).max() * 100 * model.default_tol
+        assert not model.certify(**{key: value + noise + noise.T})
+    assert not model.certify(**{key: value * np.nan})
+    assert not model.certify(**{key: value * 1e200})
+    with pytest.raises(mo.InputError, match="shape"):
+        model.certify(**{key: value[:-1]})
+
+
+def test_each_condition_of_the_svr_can_fail():
+    model = cases.svr()
+    good = model.solve()
+    assert set(model.certify(beta=good.beta + 0.01).failures) == ALL
+    moved = model.certify(beta=good.beta, intercept=good.intercept + 0.01)
+    assert "stationarity" in moved.failures and "primal_feasibility" not in moved.failures
+
+
+def test_each_condition_of_the_prox_and_the_lp_can_fail():
+    prox, lp = MODELS["trace"](), MODELS["lp"]()
+    assert set(prox.certify(A=prox.solve().A - 0.1 * np.eye(5)).failures) == ALL
+    weights = np.full(len(lp.costs), 1.0)
+    assert set(lp.certify(kernel_weights=weights, multiplier=0.0).failures) == ALL - {
+        "stationarity"
+    }
+
+
+def test_a_small_step_that_was_not_taken_fails():
+    V = cases.definite(5)
+    assert "stationarity" in mo.MetricProx(V, 1e-4 * mo.RowSparsity()).certify(A=V).failures
+
+
+@pytest.mark.parametrize(
+    ("name", "solver"),
+    [("svr", "OSQP"), ("svr", "SCS"), ("svr", "NEWTON"), ("rows", "SCS"), ("lp", "CLARABEL")]
+    + [("composed", solver) for solver in ("SCS", "CLARABEL", "BARRIER")],
+)
+def test_an_answer_that_stopped_early_is_rejected(name, solver):
+    with pytest.raises(mo.CertificateError, match="not certified") as caught:
+        MODELS[name]().solve(solver, max_iter=1)
+    assert not caught.value.solution.certificate
+    with pytest.warns(mo.CertificateWarning):
+        MODELS[name]().solve(solver, max_iter=1, check="warn")
+    assert not MODELS[name]().solve(solver, max_iter=1, check="off").certificate.ok
+
+
+@pytest.mark.parametrize("solver", ["SCS", "CLARABEL", "BARRIER", "SCREENING"])
+def test_another_problems_multipliers_prove_nothing(solver):
+    other = mo.MetricProblem(3, 3 * mo.Pull(X, PAIRS) + mo.Push(X, PAIRS)).solve(solver)
+    assert not MODELS["composed"]().certify(**other.answer)
+
+
+@pytest.mark.parametrize("solver", ["SCS", "CLARABEL"])
+@pytest.mark.parametrize(
+    "cone",
+    [
+        lambda x: x[0] >= 1,
+        lambda x: cp.SOC(x[0], x[1:]),
+        lambda x: cp.bmat([[x[0], x[1], 0], [x[1], x[2], x[1]], [0, x[1], x[0]]]) >> 0,
+        lambda x: cp.ExpCone(x[1], x[2], x[0]),
+        lambda x: cp.PowCone3D(x[0], x[2], x[1], 0.3),
+    ],
+    ids=["linear", "second-order", "psd", "exponential", "power"],
+)
+def test_cone_membership_agrees_with_cvxpy(cone, solver):
+    x, rng = cp.Variable(3), np.random.default_rng(0)
+    constraint = cone(x)
+    form = Compiled(cp.Problem(cp.Minimize(cp.sum(x)), [constraint]), solver).conic_form()
+    assert isinstance(form, ConicForm)
+    inside = []
+    for x.value in rng.normal([1.5, 0, 0.7], size=(12, 3)):
+        distance = cp.Problem(cp.Minimize(cp.norm(x - x.value)), [constraint])
+        slack = form.h - form.M @ x.value
+        inside.append(form.violation(slack, dual=False) <= 0)
+        assert inside[-1] == (distance.solve("CLARABEL") < 1e-6)
+    assert 0 < sum(inside) < 12

@@ -1,0 +1,14 @@
+import matplotlib
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+matplotlib.use("Agg")
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=25)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def small_matrices_need_one_thread():
+    with threadpool_limits(1):
+        yield

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.model_selection import TimeSeriesSplit
+
+import metricopt as mo
+from tests import cases
+
+
+def isotropic(X, y):
+    return mo.L2SVR("auto", gamma="auto").fit(X, y)
+
+
+@pytest.mark.parametrize("d", [12, 100])
+def test_noise_features_are_removed_exactly(d):
+    X, y = cases.regression(160, d)
+    model = mo.MetricSVR(random_state=0).fit(X, y)
+    assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1]
+    assert not model.get_mahalanobis_matrix()[2:].any()
+    assert cases.rmse(model, *cases.regression(500, d, seed=1)) < 0.13
+
+
+def test_an_oblique_direction_gets_a_full_metric_and_leads_the_embedding():
+    X, v = np.random.default_rng(0).normal(size=(150, 4)), np.array([1, -1, 1, 1.0])
+    model = mo.MetricSVR(n_components=1, random_state=0).fit(
+        X, np.sin(X @ v) + cases.regression(150)[1] / 50
+    )
+    assert model.freedom_ == "full"
+    assert abs(np.corrcoef(model.transform(X)[:, 0], X @ v)[0, 1]) > 0.99
+
+
+def test_where_the_truth_is_isotropic_it_does_no_worse():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1100, 5))
+    y = np.exp(-(X**2).sum(axis=1) / 5) + 0.05 * rng.normal(size=1100)
+    ours, plain = mo.MetricSVR(random_state=0).fit(X[:100], y[:100]), isotropic(X[:100], y[:100])
+    assert cases.rmse(ours, X[100:], y[100:]) < 1.05 * cases.rmse(plain, X[100:], y[100:])
+
+
+def test_it_ends_with_one_metric_and_one_certified_svr():
+    X, y = cases.regression(80)
+    model = mo.MetricSVR(random_state=0).fit(X, y)
+    K = model.kernel_(model.transform(X))
+    mo.testing.assert_optimal(mo.L2SVRDual(K, y, model.C_, 0.0), model.solution_)
+    assert_allclose(
+        model.predict(X), K @ model.solution_.beta + model.solution_.intercept, atol=1e-7
+    )
+
+
+def test_it_runs_wholly_on_cvxpy(monkeypatch):
+    for structured in ("newton.NewtonSolver", "eigen.EigenSolver"):
+        monkeypatch.delattr(f"metricopt.solvers.{structured}.solve")
+    X, y = cases.regression(80)
+    model = mo.MetricSVR(
+        2, descent="proximal", svr_solver="OSQP", metric_solver="SCS", max_iter=6, random_state=0
+    )
+    model.fit(X, y)
+    assert (model.svr_solver_, model.metric_solver_) == ("OSQP", "SCS")
+    assert cases.rmse(model, *cases.regression(300, seed=1)) < 0.2
+
+
+@pytest.mark.parametrize("n_landmarks", [None, 60])
+def test_intervals_cover_what_they_claim(n_landmarks):
+    model = mo.MetricSVR(2, n_landmarks=n_landmarks, random_state=0).fit(*cases.regression(400))
+    X, y = cases.regression(4000, seed=1)
+    for coverage in (0.5, 0.9):
+        low, high = model.predict_interval(X, coverage).T
+        assert np.mean((low <= y) & (y <= high)) == pytest.approx(coverage, abs=0.05)
+    with pytest.raises(mo.InputError, match="coverage"):
+        model.predict_interval(X, 90)
+
+
+def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
+    X, y = cases.regression(50, noise=0.3)
+    groups, (new, truth) = np.arange(50).repeat(4), cases.regression(1000, seed=1, noise=0.3)
+    model = mo.MetricSVR(random_state=0).fit(X[groups], y[groups], groups=groups)
+    low, high = model.predict_interval(new).T
+    assert np.mean((low <= truth) & (truth <= high)) > 0.75
+    assert np.ptp(model.fit(X[groups], y[groups]).predict_interval(new[:1])) < 0.1 * (high - low)[0]
+
+
+def test_with_time_ordered_splits_no_member_validates_on_its_past(monkeypatch):
+    X, y = cases.regression(90)
+    X[:, 2], seen, climb = np.arange(90), [], mo.learning.levels.climb
+
+    def watched(setup, share):
+        seen.append(share.X[:, 2].max() < share.X_val[:, 2].min())
+        seen.extend(train.max() < test.min() for train, test in share.splits)
+        return climb(setup, share)
+
+    monkeypatch.setattr(mo.learning.levels, "climb", watched)
+    mo.MetricSVR(3, cv=TimeSeriesSplit(3), random_state=0).fit(X, y)
+    assert len(seen) >= 3 and all(seen)
