@@ -95,7 +95,7 @@ def sdml(
     for v in (*np.eye(d), *np.linalg.eigh(linear)[1].T):
         if v @ linear @ v + sparsity * (np.abs(v).sum() ** 2 - 1) <= 0:
             raise UnboundedError(
-                f'balance={balance:g} makes SDML unbounded. Use a value below {limit:.3g}, or "auto".'
+                f'balance={balance:g} makes SDML unbounded. Use less than {limit:.3g}, or "auto".'
             )
     pull = balance * Linear(contrast).named("balance * pair contrast")
     return MetricProblem(d, _divergence(prior, d) + pull + sparsity * L1(diagonal=False))

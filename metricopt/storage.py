@@ -95,6 +95,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             raise InputError(
                 f"This {type(model).__name__} is not fitted. Call fit first."
             ) from error
+    for predictor in getattr(model, "_predictors", []):
+        if type(predictor) not in _CLASSES.values():
+            raise InputError(
+                f"This ensemble predicts with {type(predictor).__name__}, which is not "
+                "metricopt's, so save would lose it. Use joblib.dump."
+            )
     writer = _Writer()
     manifest = json.dumps({"format": "metricopt", "version": VERSION, "model": writer.node(model)})
     target = Path(path).resolve()

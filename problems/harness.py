@@ -2,18 +2,21 @@
 
 import argparse
 import json
+import resource
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 
-def arguments(description, *, data=True, parts=()):
+def arguments(description, parts=()):
     parser = argparse.ArgumentParser(description=description)
-    if data:
-        parser.add_argument("--data", required=True, help="holds regression/ and classification/")
+    parser.add_argument("--data", required=True, help="holds regression/ and classification/")
     parser.add_argument("--out", type=Path, default=Path("results"), help="where results are kept")
     if parts:
         parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
@@ -44,6 +47,19 @@ def timed(function, repeats=1):
         result = function()
         seconds.append(time.perf_counter() - started)
     return min(seconds), result
+
+
+def _watched(function, arguments, keywords):
+    with threadpool_limits(1):
+        seconds, result = timed(lambda: function(*arguments, **keywords))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
+    return {**result, "seconds": seconds, "peak GB": peak}
+
+
+def in_new_process(function, *arguments, **keywords):
+    """A measurement on one thread, with the peak memory of its whole process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_watched, function, arguments, keywords).result()
 
 
 def rmse(y, predicted):

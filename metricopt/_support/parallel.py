@@ -52,7 +52,7 @@ def one_blas_thread(active: bool = True) -> Iterator[None]:
     """Limit BLAS to one thread.
 
     That makes rounding independent of ``n_jobs``, and is faster on small matrices, where NumPy's
-    and SciPy's separate thread pools fight. The limit is process-wide, so the last one out lifts it.
+    and SciPy's separate thread pools fight. It is process-wide, so the last one out lifts it.
     """
     if not active:
         yield

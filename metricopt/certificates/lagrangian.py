@@ -49,8 +49,8 @@ def lagrangian_bound(
         least = w * (len(A) + np.log(spectrum / w).sum() - volume)
         slack = np.vdot(Z, A) - w * log_det(A) - least
         return Bound(constant + least, abs(slack), {"dual_feasibility": 0.0})
-    envelope = sum(linear_map.envelope(slopes) for linear_map, slopes in pieces)
+    envelope = np.sum([linear_map.envelope(slopes) for linear_map, slopes in pieces], axis=0)
     deficit = max(0.0, -spectrum.min())
     residuals = {"dual_feasibility": ratio(deficit, frame.spectrum(envelope).max())}
     trace = B.sum() if B.ndim == 1 else np.trace(B)
-    return Bound(constant - deficit * trace, abs(np.vdot(Z, A)), residuals)
+    return Bound(constant - deficit * trace, abs(float(np.vdot(Z, A))), residuals)

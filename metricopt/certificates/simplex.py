@@ -15,7 +15,7 @@ def certify_simplex(
     """
     size = float(np.abs(costs).max()) or 1.0
     reduced = costs + multiplier
-    objective, bound = costs @ weights, total * min(-multiplier, costs.min())
+    objective, bound = float(costs @ weights), total * min(-multiplier, costs.min())
     residuals = {
         "primal_feasibility": max(abs(weights.sum() - total), -weights.min()) / total,
         "dual_feasibility": max(0, -reduced.min()) / size,

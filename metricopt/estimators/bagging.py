@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, clone, is_regressor
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
 from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags
 from sklearn.utils.metaestimators import available_if
@@ -85,7 +85,7 @@ class MetricBagging(LearnedMetric, Estimator):
     def _regresses(self) -> bool:
         if hasattr(self, "_predicts") or isinstance(self, RegressorMixin):
             return getattr(self, "_predicts", True)
-        return hasattr(self._learner(), "__sklearn_tags__") and is_regressor(self._learner())
+        return isinstance(self._learner(), BaseEstimator) and is_regressor(self._learner())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -110,7 +110,7 @@ class MetricBagging(LearnedMetric, Estimator):
         )
         earlier = self._earlier_members(count)
         if not earlier:
-            vars(self).pop("_predicts", None)
+            self.__dict__.pop("_predicts", None)
         X = inputs.features(self, X, reset=not earlier, least=2)
         if pairs is not None:
             require_rows(pairs, len(X), "pairs", KINDS)
@@ -134,7 +134,6 @@ class MetricBagging(LearnedMetric, Estimator):
         self.stop_reason_ = "time_limit" if deadline.passed else "completed"
         finish(fitted)
         self._summarise()
-        self._warn_if_late()
         return self
 
     def _earlier_members(self, count: int) -> list[Any]:
@@ -253,9 +252,7 @@ class MetricBagging(LearnedMetric, Estimator):
         X = inputs.new_rows(self, X)
         weights = self.weights_ if self._predictors[1:] else [1.0]
         parts = zip(weights, self._predictors, strict=True)
-        if not all(hasattr(each, "predict") for each in self._predictors):
-            raise InputError("Members from another library are not saved. Fit again.")
-        return sum(weight * each.predict(X) for weight, each in parts)
+        return np.sum([weight * each.predict(X) for weight, each in parts], axis=0)
 
     @available_if(_regresses)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

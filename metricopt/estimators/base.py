@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,37 @@ from metricopt.geometry.metric import Metric, principal_components
 from metricopt.learning.final_fit import FittedSVR
 
 
+def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """A fit that fails or is interrupted leaves the estimator as it was."""
+
+    @wraps(fit)
+    def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            fit(self, *arguments, **keywords)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        if getattr(self, "stop_reason_", None) == "time_limit":
+            message = f"{type(self).__name__} reached time_limit, and kept the best model so far."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    return guarded
+
+
 class Estimator(BaseEstimator):
     scale: bool
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        if "fit" in vars(cls):
+            cls.fit = _all_or_nothing(cls.fit)
+        super().__init_subclass__(**options)
+
     def _fit_scaler(self, X: Array, y: Any, kind: str = "standard", weights: Any = None) -> Scaler:
         """An ensemble hands its own scaler to a member, for one fit."""
-        shared = vars(self).pop("_shared_scaler", None)
+        shared = self.__dict__.pop("_shared_scaler", None)
         return shared or Scaler.fit(X, y, kind if self.scale else None, weights)
-
-    def _warn_if_late(self) -> None:
-        if self.stop_reason_ == "time_limit":
-            message = f"{type(self).__name__} reached time_limit, and kept the best model so far."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -192,7 +192,7 @@ class LMNN(ConvexLearner):
 
 
 class RCA(ConvexLearner):
-    """Whitens the variation within classes, or within chains of similar pairs; see `recipes.rca`."""
+    """Whitens the variation within classes or chains of similar pairs; see `recipes.rca`."""
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ def features(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Array:
         estimator._columns = columns
     elif None not in (columns, estimator._columns) and columns != estimator._columns:
         raise InputError(
-            f"X has the columns {columns}, but fit saw {estimator._columns}. Put them in that order."
+            f"X has the columns {columns}, but fit saw {estimator._columns}. Use that order."
         )
     return result
 
@@ -67,8 +67,8 @@ def _fault(values: Array) -> str | None:
             number = np.nan if value is None or str(value) in ("<NA>", "NaT") else float(value)
         except ValueError:
             return (
-                f"holds text, such as {str(value)!r} in row {row}. Encode it (pandas.get_dummies or "
-                "OneHotEncoder) or drop it; if that marks a missing value, read it with na_values."
+                f"holds text, such as {str(value)!r} in row {row}. Encode it (pandas.get_dummies "
+                "or OneHotEncoder) or drop it; if that marks a missing value, use na_values."
             )
         except TypeError:
             return None
@@ -84,15 +84,16 @@ def labels(estimator: Any, y: Any, n_rows: int, name: str = "y") -> Array:
     """One value of any type for each row."""
     if y is None:
         raise InputError(
-            f"{type(estimator).__name__} requires {name} to be passed, but the target {name} is None."
+            f"{type(estimator).__name__} requires {name} to be passed, but the target {name} is "
+            "None."
         )
     values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if values.ndim == 2 and values.shape[1] == 1:
         values = column_or_1d(np.asarray(y), warn=True)
     if values.shape != (n_rows,):
         raise InputError(
-            f"{name} has shape {values.shape}, but X has {n_rows} rows. {name} should be a 1d array "
-            "of that length; for several targets, use MultiOutputRegressor."
+            f"{name} has shape {values.shape}, but X has {n_rows} rows. {name} should be a 1d "
+            "array of that length; for several targets, use MultiOutputRegressor."
         )
     return values
 

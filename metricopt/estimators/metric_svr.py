@@ -10,6 +10,7 @@ from sklearn.base import RegressorMixin
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
+from metricopt._support.limits import require_exact_kernel
 from metricopt._support.parallel import Deadline, one_blas_thread
 from metricopt.estimators.bagging import MetricBagging, Task
 from metricopt.estimators.base import keep_svr
@@ -140,6 +141,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
     ) -> tuple[Task, Callable[[list[Any]], None]]:
         landmark_count(self.n_landmarks, len(y))
         scaler, size = self._fit_scaler(X, y), len(sampler.draw(0)[0])
+        require_exact_kernel(size, "Lower max_samples.", copies=6)
         stepped = self.penalty is not None or self.constraints or not is_auto(self.metric_solver)
         setup = read_setup(
             self,
@@ -177,7 +179,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
         leading = int(np.argmax(chosen.weights))
         for member in fitted:
             member._choose(leading)
-        self.estimators_, self.freedom_ = fitted, fitted[0]._levels[leading].freedom
+        self.estimators_, self.freedom_ = fitted, chosen.freedom
         pool = finishing.ONE_BLOCK_ROWS if sampler.splits else finishing.POOL_ROWS
         rows, splits = sampler.sample(pool)
         Z, t = scaler.features(X[rows]), scaler.targets(y[rows])
@@ -204,11 +206,16 @@ class MetricSVR(RegressorMixin, MetricBagging):
         )
         keep_svr(self, svr)
         self._keep_metric(svr.A, X)
-        self._predictors, self._kernels, self._residuals = [svr], False, svr.residuals
+        self._predictors, self._kernels = [svr], False
+        self._residuals: Any = svr.residuals
         if splits:
             with one_blas_thread():
                 found = split_residuals(kernel(Z @ factor(A).T), t, C, splits)
             self._residuals = scaler.y_scale * found
+        if len(y) <= 1.25 * MEMBER_ROWS[0]:
+            # On few rows those flatter the fitted metric, and the members' own err the other way.
+            unseen = [scaler.y_scale * member._levels[leading].residuals for member in fitted]
+            self._residuals = np.concatenate([self._residuals, *unseen])
 
     def _summarise(self) -> None:
         super()._summarise()

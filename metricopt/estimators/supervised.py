@@ -35,7 +35,7 @@ def class_codes(estimator: Any, y: Any, n_rows: int) -> Array:
 def best_threshold(distances: Array, same: Array) -> float:
     """The cut of highest balanced accuracy, halfway between two distances."""
     if same.all() or not same.any():
-        return float(distances.max() if same.all() else distances.min() / 2)
+        return float(distances.max() * (1 + 1e-9) if same.all() else distances.min() / 2)
     false, true, cuts = roc_curve(same, -distances, drop_intermediate=False)
     best = 1 + int(np.argmax((true - false)[1:]))
     return float(-cuts[best : best + 2].mean())

@@ -18,7 +18,7 @@ from metricopt.learning.bagging import Share
 from metricopt.learning.final_fit import FittedSVR, fit_svr, landmark_count
 from metricopt.learning.resampling import MEMBER_ROWS, Sampler, Split, user_splits
 
-LEARNING_RATES = (3.0, 30.0)
+LEARNING_RATES = (0.3, 3.0, 30.0)
 
 
 class SVRML(Regressor, LearnedMetric, Estimator):
@@ -126,7 +126,6 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         keep_svr(
             self, self._final_svr(setup, scaler, X, y, A, self._learned_C, sampler, deadline, None)
         )
-        self._warn_if_late()
         return self
 
     def _best_C(self, setup: Setup, Z: Array, t: Array, splits: list[Split] | None) -> float:
@@ -147,7 +146,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         loss = setup.validation_loss(share.X, share.y, share.X_val, share.y_val)
         run = setup.descend(loss, len(share.y), share.deadline)
         self._learned_C = run.C
-        vars(self).update(run.report())
+        self.__dict__.update(run.report())
         return run.A
 
     def _fit_member(self, setup: Setup, scaler: Scaler, share: Share) -> Self:

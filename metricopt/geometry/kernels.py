@@ -95,7 +95,7 @@ class Kernel:
         K = squared_euclidean(E, E if F is None else F)
         separate = slopes and self != Kernel(("rbf",))
         P = np.empty_like(K) if separate else K
-        for rows in row_blocks(*K.shape, _CACHE_ENTRIES):
+        for rows in row_blocks(len(K), K.shape[1], _CACHE_ENTRIES):
             columns = slice(rows.start if F is None else 0, None)
             value, slope = self.profile(K[rows, columns], separate)
             for target, block in ((K, value), (P, slope))[: 1 + separate]:

@@ -13,7 +13,7 @@ from metricopt.geometry.psd import balanced_eigh, symmetric_part
 class LinearMap:
     """The map A -> mix @ [left[k]' A right[k] for each k].
 
-    A triplet's q(i, j) - q(i, l) is one row of ``mix``, so pairs shared by triplets are stored once.
+    A triplet's q(i, j) - q(i, l) is one row of ``mix``, so shared pairs are stored once.
     """
 
     left: Array

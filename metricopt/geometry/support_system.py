@@ -40,19 +40,19 @@ class SupportSystem:
 
     def _move_to(self, support: Array) -> None:
         changed = np.flatnonzero(support != self._base)
-        unseen = [row for row in changed.tolist() if row not in self._borders]
+        unseen = np.setdiff1d(changed, list(self._borders))
         size = support.sum()
         if size < 200 or len(unseen) > size / 5 or len(changed) > size / 3:
             self._factorise(support)
-            changed, unseen = changed[:0], []
+            changed = changed[:0]
         self._support, self._changed = support.copy(), changed
         if not len(changed):
             return
         base = np.flatnonzero(self._base)
         columns = self._K[np.ix_(unseen, base)]
         left = self._base[unseen]
-        columns[left] = np.array(unseen, dtype=int)[left, None] == base
-        self._borders.update(zip(unseen, self._forward(columns.T).T, strict=True))
+        columns[left] = unseen[left, None] == base
+        self._borders.update(zip(unseen.tolist(), self._forward(columns.T).T, strict=True))
         self._borders = {row: self._borders[row] for row in changed.tolist()}
         self._border = np.array(list(self._borders.values()))
         joined = support[changed]

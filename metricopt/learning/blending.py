@@ -8,7 +8,6 @@ from scipy.special import softmax
 from metricopt._support.checks import Array
 from metricopt.learning.levels import Level
 
-POWER = 2.0
 PARSIMONY = 0.5  # The standard errors by which fewer features may lose and still be chosen.
 SHARPNESS = 20.0  # A level with 5% more error gets about 1/e of the weight.
 
@@ -19,6 +18,7 @@ class Blend:
 
     A: Array
     C: float
+    freedom: str
     selected: bool
     unanimous: Array
     weights: Array
@@ -40,7 +40,6 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
     squares = (
         np.array([np.concatenate([each.residuals for each in level]) for level in by_level]) ** 2
     )
-    squares = squares ** (POWER / 2)
     errors, sparse = squares.mean(axis=1), np.array([level.selected for level in members[0]])
     best = int(np.argmin(np.where(sparse, np.inf, errors)))
     if sparse.any():
@@ -60,7 +59,15 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
     runs = [level.run for member in members for level in member]
     traces = np.array([np.trace(run.A) or 1.0 for run in runs])
     factors = np.exp(shares @ np.log(traces)) / traces if rescale else 1.0
-    A = sum(share * run.A for share, run in zip(shares * factors, runs, strict=True))
+    A = np.tensordot(shares * factors, np.array([run.A for run in runs]), 1)
     C = float(np.exp(shares @ np.log([run.C for run in runs])))
     unanimous = np.all([np.diag(level.run.A) > 0 for level in by_level[best]], axis=0)
-    return Blend(A, C, bool(sparse[best]), unanimous, weights, errors)
+    return Blend(
+        A,
+        C,
+        members[0][int(np.argmax(weights))].freedom,
+        bool(sparse[best]),
+        unanimous,
+        weights,
+        errors,
+    )

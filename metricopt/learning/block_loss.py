@@ -13,7 +13,7 @@ from metricopt.learning.closed_form import evidence, split_error
 from metricopt.learning.resampling import Split
 from metricopt.learning.validation_loss import Slope
 
-HELD_OUT = 0.4  # The share of leave-one-out error in the criterion; the rest is evidence.
+HELD_OUT = 0.55  # The share of leave-one-out error in the criterion; the rest is evidence.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +25,12 @@ class Block:
     criterion: Callable[..., tuple[float, Any]]
 
     @classmethod
-    def of(cls, X: Array, y: Array, splits: list[Split] | None, held_out: float = 0) -> "Block":
+    def of(
+        cls, X: Array, y: Array, splits: list[Split] | None, held_out: float = HELD_OUT
+    ) -> "Block":
         """The user's splits, where there are any, decide what counts as held out."""
         criterion = (
-            partial(split_error, splits=splits) if splits else partial(evidence, held_out=HELD_OUT)
+            partial(split_error, splits=splits) if splits else partial(evidence, held_out=held_out)
         )
         return cls(X - X.mean(axis=0), y - y.mean(), criterion)
 

@@ -19,7 +19,7 @@ from metricopt.geometry.psd import psd_matrix
 from metricopt.learning.resampling import Split
 
 _TINY = 1e-100
-POWER, SOFT = 2.0, 0.02
+_SOFT = 0.02  # Rounds off |r| near zero, as a share of the mean square.
 
 
 def _triangular_inverse(R: Array) -> Array:
@@ -68,7 +68,7 @@ class RidgeSystem:
         return linalg.blas.dger(-1 / ones.sum(), ones, ones, a=M.T, overwrite_a=1).T
 
     def leave_one_out(self, y: Array, last: int = 0) -> Array:
-        """The residuals of all rows or the ``last`` ones, which need only a corner of the factor."""
+        """Residuals of all rows or the ``last`` ones, which need only a corner of the factor."""
         rows = slice(-last, None)
         root = _triangular_inverse(self._factor[rows, rows]) if last else self._root
         diagonal = np.einsum("ij,ij->j", root, root) - self._ones[rows] ** 2 / self._ones.sum()
@@ -81,7 +81,8 @@ def evidence(
     """-2 / n times the log marginal likelihood, with the scale and the intercept fitted.
 
     It charges for the model's freedom, and is steady on few rows, but trusts the model. A share
-    ``held_out`` of it is replaced by the leave-one-out error, which does not.
+    ``held_out`` of it is replaced by the leave-one-out error, which does not. That is the squared
+    mean of |residual|, since a mean of squares would let a few outliers choose the kernel.
     """
     system, free = RidgeSystem(K, C), max(len(y) - 1, 1)
     beta = system.solve(y)[0]
@@ -89,17 +90,15 @@ def evidence(
     value = (1 - held_out) * float(np.log(fit / free) + system.log_volume() / free)
     if held_out:
         r = system.leave_one_out(y)
-        soft = r * r + SOFT * (r @ r) / len(y) + _TINY
-        total = float((soft ** (POWER / 2)).sum())
-        value += held_out * 2 / POWER * float(np.log(total / len(y)))
+        sizes = np.sqrt(r * r + _SOFT * (r @ r) / len(y) + _TINY)
+        value += held_out * 2 * float(np.log(sizes.mean()))
     if not slopes:
         return value, None
     M = system.matrix()
     u, W = (1 - held_out) / (2 * fit) * beta, (1 - held_out) / free * M
     if held_out:
         diagonal = np.maximum(M.diagonal(), _TINY)
-        w = soft ** (POWER / 2 - 1)
-        w = held_out / total * (w + SOFT * w.mean()) / diagonal
+        w = held_out * (1 / sizes + _SOFT * (1 / sizes).mean()) / (sizes.sum() * diagonal)
         u += M @ (r * w)
         M *= np.abs(r) * np.sqrt(2 * w)
         W += M @ M.T

@@ -22,6 +22,7 @@ POOL_ROWS = 20_000  # The most rows that neighbourhoods are cut from.
 ONE_BLOCK_ROWS = 1000
 BLOCK_ROWS, MAX_BLOCKS = 650, 8
 POLISH_STEPS = 10
+U, V = 1.0, 1.0
 MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
 
 
@@ -72,11 +73,12 @@ def finish(
     local = len(t) > ONE_BLOCK_ROWS
     cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
     blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
-    if blend.selected and not blend.unanimous.all():
-        price = 2 * selection.price(setup.start)  # Twice: these were picked for their luck.
-        kept = selection.prune(
-            BlockLoss(blocks, setup.kernel), L, C, price, deadline, blend.unanimous
-        )
+    if blend.freedom != "isotropic" and not setup.shaped:
+        loss, prices = BlockLoss(blocks, setup.kernel), np.full(len(A), V)
+        if blend.selected:  # What only some members chose was often chosen for its luck.
+            loss = selection.judge([(Z[rows], t[rows], splits) for rows in cells], setup.kernel)
+            prices = 2 * selection.price(setup.start) * ~blend.unanimous
+        kept = selection.prune(loss, L, C, prices, deadline)
         A = A * np.outer(kept, kept)
         L = _root(A)
     limits = Limits(25, 0.3 / sum(map(len, cells)), deadline)

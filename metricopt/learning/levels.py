@@ -17,6 +17,8 @@ from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
 from metricopt.learning.solver_choice import is_auto
 
+ROUNDS = 3
+PRICE = 1.0
 WIDE = 64  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
 
@@ -38,6 +40,7 @@ class _Ladder:
         self.setup, self.share, self.limits = setup, share, setup.limits(share.deadline)
         self.closed = BlockLoss([Block.of(share.X, share.y, share.splits)], setup.kernel)
         self.loss: Loss = self.closed
+        self.judge = selection.judge([(share.X, share.y, share.splits)], setup.kernel)
         if not is_auto(setup.svr_solver):  # A named solver solves every step's SVR.
             order = np.random.default_rng(share.seed).permutation(len(share.y))
             train, test = share.splits[-1] if share.splits else (order[::2], order[1::2])
@@ -57,9 +60,18 @@ class _Ladder:
         return Level(freedom, selected, run, residuals)
 
     def prune(self, run: Descent) -> Array:
-        price = selection.price(self.setup.start)
+        price = PRICE * selection.price(self.setup.start)
         L = selection.diagonal_factor(np.diag(run.A))
-        return np.diag(run.A) * selection.prune(self.closed, L, run.C, price, self.share.deadline)
+        return np.diag(run.A) * selection.prune(self.judge, L, run.C, price, self.share.deadline)
+
+    def shrink(self, run: Descent) -> tuple[Array, float]:
+        """Backward selection: prune, let the others adapt, and repeat."""
+        for _ in range(ROUNDS):
+            weights = self.prune(run)
+            if np.array_equal(weights, np.diag(run.A)):
+                break
+            run = self.fit(weights, run.C, "diagonal", self.judge)
+        return np.diag(run.A), run.C
 
     def grow(self) -> tuple[Array, float]:
         """Forward selection: try the most promising features, prune, and repeat."""
@@ -69,11 +81,11 @@ class _Ladder:
         for _ in range(6):
             L = selection.diagonal_factor(weights)
             residuals = RidgeSystem(self.setup.kernel(X @ L.T), C).leave_one_out(y)
-            gradient = np.diag(self.closed._slope(L, C).gradient)
+            gradient = np.diag(self.judge._slope(L, C).gradient)
             new = selection.candidates(X, residuals, gradient, tried | (weights > 0), 10)
             trial = weights.copy()
             trial[new] = 0.1 * np.median(weights[weights > 0]) if weights.any() else 0.01
-            run = self.fit(trial, C, "diagonal", self.closed)
+            run = self.fit(trial, C, "diagonal", self.judge)
             weights, C = self.prune(run), run.C
             if not weights[new].any() or self.share.deadline.passed:
                 break
@@ -117,7 +129,7 @@ def climb(setup: Setup, share: Share) -> list[Level]:
     if np.count_nonzero(setup.start) > WIDE:
         weights, C = ladder.grow()
     else:
-        weights, C = ladder.prune(diagonal), diagonal.C
+        weights, C = ladder.shrink(diagonal)
     every = ladder.above(diagonal, False)
     if np.count_nonzero(weights) == np.count_nonzero(setup.start):
         chosen = [replace(level, selected=True) for level in every]

@@ -4,38 +4,38 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
-from metricopt.learning.block_loss import BlockLoss
+from metricopt.geometry.kernels import Kernel
+from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.resampling import Split
+
+
+def judge(blocks: list[tuple[Array, Array, list[Split] | None]], kernel: Kernel) -> BlockLoss:
+    """The evidence alone. Leave-one-out error is too easily won by a lucky feature."""
+    return BlockLoss([Block.of(*block, held_out=0.0) for block in blocks], kernel)
 
 
 def price(start: Array) -> float:
     """What a feature must earn: the best of d useless ones gains about log d by chance."""
-    return float(np.log(max(np.count_nonzero(start), 2)))
+    return float(np.log(max(int(np.count_nonzero(start)), 2)))
 
 
 def diagonal_factor(weights: Array) -> Array:
     return np.diag(np.sqrt(weights))[weights > 0]
 
 
-def prune(
-    loss: BlockLoss, L: Array, C: float, price: float, deadline: Deadline, safe: Array | None = None
-) -> Array:
-    """Which columns of L to keep: those whose removal raises n * log(loss) by ``price`` or more.
+def prune(loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline) -> Array:
+    """Which columns of L to keep: those whose removal raises n * log(loss) by their price or more.
 
-    The smallest are tried first, and the largest always stays, as do the ``safe`` ones.
+    The smallest are tried first, and the largest always stays, as do those of no price.
     """
     sizes = (L * L).sum(axis=0)
-    kept, value = sizes > 0, loss.log_value(L, C)
+    kept, value, prices = sizes > 0, loss.log_value(L, C), np.broadcast_to(prices, sizes.shape)
     for feature in np.argsort(sizes, kind="stable")[np.count_nonzero(~kept) : -1]:
-        if deadline.passed:
-            break
-        if safe is not None and safe[feature]:
-            continue
-        kept[feature] = False
-        without = loss.log_value(L * kept, C)
-        if loss._n_rows * (without - value) < price:
-            value = without
-        else:
-            kept[feature] = True
+        if prices[feature] and not deadline.passed:
+            kept[feature] = False
+            without = loss.log_value(L * kept, C)
+            kept[feature] = loss._n_rows * (without - value) >= prices[feature]
+            value = value if kept[feature] else without
     return kept
 
 

@@ -72,18 +72,19 @@ class Composition:
             own = Formula.of(self.d, *bounded).envelope()
             seen = (np.diag(own) > 0) & (np.diag(total) > 0)
             share = np.median(np.diag(own)[seen] / np.diag(total)[seen]) if seen.any() else 1.0
-            return own + share * total
+            values = balanced_eigh(own)[0]
+            return own if values[0] > 1e-10 * values[-1] else own + share * total
         return total + Formula.of(self.d, *bounded).envelope()
 
     def units(self) -> tuple[Array, float]:
-        """A typical square root of A's diagonal, and a divisor that brings the objective near one."""
+        """A typical root of A's diagonal, and a divisor that brings the objective near one."""
         sizes = np.diag(self.envelope)
         sizes = np.where(sizes > 0, sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1.0)
         scale = 1 / np.sqrt(sizes)
         return scale, round_level(self.known.level or self.linear_size(scale) / self.d)
 
     def linear_size(self, scale: Array) -> float:
-        """The size of the built-in terms at diag(scale^2), where they have no margins to give one."""
+        """The size of the built-in terms at diag(scale^2), for when no margins give one."""
         A = np.diag(scale**2)
         curved = sum(abs(part.value(A)) for part in (*self.known.smooth, *self.known.hinges))
         return float(np.abs(np.diag(self.known.linear)) @ scale**2 + curved)
@@ -200,7 +201,7 @@ class Composition:
                 floor += 1e-4 * abs(self.weights[position] * at_zero)
             statement.variable.save_value(coordinates)
         weights = coordinates * structure.units(scale) if isinstance(structure, Bases) else None
-        return Evaluation(weights, found, values, violation, float(floor))
+        return Evaluation(weights, found, values, float(violation), float(floor))
 
 
 def round_level(size: float) -> float:

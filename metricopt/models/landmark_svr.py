@@ -163,9 +163,12 @@ class LandmarkSVR(Model[LandmarkSolution]):
         parts = 2 * -(-len(chosen) // (2 * _BLOCK_ROWS)) if len(chosen) > 200 else 1
         if function is block_gradient:
             parts *= 4
+        blocks: list[Any] = np.array_split(chosen, parts)
+        if len(chosen) == len(self.y) >= parts:  # Slices copy nothing.
+            blocks = [slice(block[0], block[-1] + 1) for block in blocks]
         jobs = (
             (self._nystrom.expansion, self.X[block], *(each[block] for each in by_row), *shared)
-            for block in np.array_split(chosen, parts)
+            for block in blocks
         )
         n_jobs = self.n_jobs
         if not on_cluster():
@@ -179,7 +182,11 @@ class LandmarkSVR(Model[LandmarkSolution]):
             r, pulls = zip(
                 *self._map_blocks(block_gradient, by_row, kept, self.epsilon), strict=True
             )
-            self._last = kept, intercept, (np.concatenate(r), self._nystrom.solve(sum(pulls)))
+            self._last = (
+                kept,
+                intercept,
+                (np.concatenate(r), self._nystrom.solve(np.sum(pulls, axis=0))),
+            )
         return self._last[2]
 
     def _gradient(self, coef: Array, intercept: float) -> tuple[Array, Array]:

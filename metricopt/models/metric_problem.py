@@ -146,7 +146,11 @@ class MetricProblem(Model[MetricSolution]):
             units = statement.scale, statement.level, structure.matrix(coordinates, statement.scale)
             dual = ConicWitness(statement.multipliers(), solver, outcome.x, outcome.y, *units)
         if np.abs(coordinates).max() < 1e-5:  # No relative gap can pass on noise around zero.
-            zero = {"A": np.zeros((self.n_features,) * 2), "variables": variables, "dual": dual}
+            zero: Any = {
+                "A": np.zeros((self.n_features,) * 2),
+                "variables": variables,
+                "dual": dual,
+            }
             if dual is not None and self._accepts(Candidate(**zero), self.default_tol / 100):
                 return zero
         A = structure.matrix(coordinates, statement.scale)

@@ -129,7 +129,7 @@ class MetricProx(Model[ProxSolution]):
         U = given(dual, "dual", A.shape)
         if not np.isfinite(U).all():
             return ProxSolution(A=A, certificate=Certificate.of_non_finite(tol))
-        norms = {Trace: np.trace(A), RowSparsity: np.linalg.norm(A, axis=1).sum()}
+        norms: Any = {Trace: np.trace(A), RowSparsity: np.linalg.norm(A, axis=1).sum()}
         values = [weight * norms[type(term)] for weight, term in self.penalty.parts()]
         certificate = certify_prox(self.V, trace, rows, A, U, tol)
         return ProxSolution(

@@ -169,7 +169,7 @@ def _balanced(constraint: Any) -> tuple[Any, Any]:
 
 
 def _magnitude(constraint: Any) -> Any:
-    """What a violation is relative to: the bound where it is a non-zero constant, else the sides."""
+    """What a violation is relative to: the bound if a non-zero constant, else the sides."""
     sides = [np.abs(np.nan_to_num(side.value)) for side in constraint.args]
     if not isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
         return max(side.max() for side in sides)

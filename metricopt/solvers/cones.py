@@ -14,7 +14,7 @@ class Orthant:
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.order = frame, frame.basis.shape[1]
-        self.identity = np.ones(self.order)
+        self.identity: Array = np.ones(self.order)
         self.i = self.j = np.arange(self.order)
 
     def features(self, linear_map: LinearMap) -> Array:

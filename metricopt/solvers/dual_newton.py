@@ -10,7 +10,6 @@ from metricopt.certificates.svr import excess, target_scale
 from metricopt.geometry.support_system import SupportSystem
 from metricopt.solvers.protocol import Candidate
 
-
 _PATIENCE = 3
 
 
@@ -66,8 +65,8 @@ def solve_dual(
     if np.ptp(y) <= 2 * epsilon:
         return Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
     # After the kernel changes, the old signs are a far better guess than the old residuals.
-    warm = start is not None and np.shape(start.answer.get("beta")) == y.shape
-    signs = np.sign(start.beta if warm and start is not None else excess(y, epsilon))
+    old = np.asarray([] if start is None else start.answer.get("beta"))
+    signs = np.sign(old if old.shape == y.shape else excess(y, epsilon))
     n_iter, refinements, fewest, patience = 0, 0, len(y) + 1, _PATIENCE
     while n_iter < max_iter and not (n_iter and deadline.passed):
         n_iter += 1
@@ -92,7 +91,7 @@ def solve_dual(
             break
         following = np.sign(outside)
         if patience > 0:
-            changes = np.count_nonzero(following != signs)
+            changes = int(np.count_nonzero(following != signs))
             fewest, patience = min(fewest, changes), _PATIENCE if changes < fewest else patience - 1
         signs = following
     return Candidate(beta=beta, intercept=b + centre, n_iter=n_iter)

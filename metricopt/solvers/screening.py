@@ -174,10 +174,10 @@ class ScreeningSolver:
                 count = int(1.5 * count)
             if complete:
                 smoothing /= 2
-                B = minimise_smoothed(
-                    formula, frame, frame.coordinates(point), smoothing, 200, deadline
+                here: Any = frame.coordinates(point)
+                point = frame.answer(
+                    minimise_smoothed(formula, frame, here, smoothing, 200, deadline)
                 )
-                point = frame.answer(B)
                 value = model._value(point)
             else:
                 exact = before - value <= 10 * tol * abs(value) and not exact

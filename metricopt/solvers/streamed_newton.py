@@ -39,7 +39,7 @@ class StreamedSVR(Protocol):
 
 
 class Hessian:
-    """I + F' diag(active costs) F with a border for the intercept. Only changed rows are visited."""
+    """I + F' diag(active costs) F with a border for the intercept. It visits changed rows only."""
 
     def __init__(self, model: StreamedSVR) -> None:
         self._model, m = model, len(model._nystrom.kept)
@@ -109,7 +109,7 @@ def solve_streamed(
         before = coef @ coef + costs @ excess(r, epsilon) ** 2
         after = (coef + step) @ (coef + step) + costs @ excess(new_r, epsilon) ** 2
         if after > before * (1 + 1e-12):
-            t = exact_step(coef @ step, step @ step, r, r - new_r, costs, epsilon)
+            t = exact_step(float(coef @ step), float(step @ step), r, r - new_r, costs, epsilon)
         coef, intercept = coef + t * step, intercept + t * shift
         r, pull = model._gradient(coef, intercept)
         candidate = model._candidate(coef, intercept, n_iter)

@@ -126,7 +126,8 @@ class Term(_Function):
         return as_term(other) - self
 
     def __mul__(self, factor: Any) -> "Term":
-        if isinstance(factor, Real | np.ndarray) and np.ndim(factor) == 0 and np.isfinite(factor):  # type: ignore[call-overload]
+        factor = factor[()] if isinstance(factor, np.ndarray) else factor
+        if isinstance(factor, Real) and np.isfinite(float(factor)):
             factor = float(factor)
         elif not (is_plain(factor) and factor.is_scalar() and not factor.variables()):
             raise InputError(

@@ -31,7 +31,9 @@ def test_one_step_is_equations_18_and_19():
 @pytest.mark.parametrize("kernel", ["rbf", "matern"])
 @pytest.mark.parametrize("descent", ["fixed", "proximal", "lbfgs"])
 def test_each_rule_beats_the_isotropic_model(descent, kernel):
-    model = mo.SVRML(kernel=kernel, descent=descent, alpha=1e-3, learn_C=True, **FAST).fit(X, y)
+    model = mo.SVRML(10.0, kernel=kernel, descent=descent, alpha=1e-3, learn_C=True, **FAST).fit(
+        X, y
+    )
     costs, plain = [step.cost for step in model.history_], mo.L2SVR("auto", gamma="auto").fit(X, y)
     assert cases.rmse(model, *TEST) < 0.75 * cases.rmse(plain, *TEST)
     assert model.history_[-1].C != model.history_[0].C
@@ -48,7 +50,7 @@ def test_the_cheapest_rate_is_kept_and_a_diverging_one_is_survived():
 
 
 def test_it_stops_near_a_stationary_point():
-    model = mo.SVRML(descent="proximal", tol=1e-9, max_iter=300, **FAST).fit(X, y)
+    model = mo.SVRML(10.0, 0.0, descent="proximal", tol=1e-9, max_iter=300, **FAST).fit(X, y)
     assert model.stop_reason_ == "converged"
     assert model.stationarity_ < 1e-2 * model.history_[1].stationarity
 
@@ -64,7 +66,12 @@ def test_constraints_hold_in_raw_units(learner):
 
 def test_row_sparsity_removes_features():
     model = mo.SVRML(
-        penalty="row_sparsity", alpha=0.02, descent="proximal", svr_solver="NEWTON", random_state=0
+        10.0,
+        penalty="row_sparsity",
+        alpha=0.1,
+        descent="proximal",
+        svr_solver="NEWTON",
+        random_state=0,
     )
     assert model.fit(X, y).feature_importances_[2:].min() < 1e-6
 

@@ -17,9 +17,12 @@ A, DIRECTION = 0.3 * cases.definite(), cases.symmetric(3)
 @pytest.mark.parametrize("kernel", ["rbf", "matern", "laplace", {"rbf": 0.4, "matern52": 0.6}])
 def test_the_gradient_matches_finite_differences(kernel, epsilon, solver):
     loss = mo.ValidationLoss(*HALVES, 10.0, epsilon, kernel=kernel, solver=solver)
-    slope = cases.central_difference(lambda h: loss.value(A + h * DIRECTION))
+    exact = mo.ValidationLoss(
+        *HALVES, 10.0, epsilon, kernel=kernel
+    )  # Differences need every digit.
+    slope = cases.central_difference(lambda h: exact.value(A + h * DIRECTION))
     assert np.vdot(loss.value_and_gradient(A)[1], DIRECTION) == pytest.approx(slope, rel=1e-5)
-    by_C = cases.central_difference(lambda h: loss._slope(factor(A), 10 * np.exp(h)).value)
+    by_C = cases.central_difference(lambda h: exact._slope(factor(A), 10 * np.exp(h)).value)
     assert loss._slope(factor(A), 10.0).log_C_gradient == pytest.approx(by_C, rel=1e-5)
 
 

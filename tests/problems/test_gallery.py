@@ -1,0 +1,51 @@
+"""Each problem runs, and shows what it sets out to show."""
+
+import runpy
+
+import pytest
+
+from problems.papers import hajiabadi
+
+
+def run(name):
+    return runpy.run_module(f"problems.{name}")
+
+
+def test_the_quick_start():
+    found = run("quickstart")
+    assert found["certified"] == len(found["steps"]) > 0 and found["bagged"].certificate_
+
+
+def test_pairs_improve_the_clustering():
+    found = run("gallery.clustering")
+    assert found["after"] > found["before"] + 0.1
+
+
+def test_features_leave_along_the_path():
+    kept = run("gallery.feature_path")["kept"]
+    assert len(kept[0]) > 2 * len(kept[-1]) > 0
+
+
+def test_only_the_constrained_metric_hides_the_protected_groups():
+    gaps = run("gallery.protected_feature")["gaps"]
+    assert gaps["fair"] < 0.011 < 0.1 < gaps["blind"]
+
+
+def test_the_own_loss_is_the_mean_of_the_worst_tenth():
+    found = run("gallery.own_loss")
+    assert found["solution"].objective == pytest.approx(found["by_sorting"], rel=1e-4)
+
+
+def test_the_own_solver_certifies():
+    assert [row.ok for row in run("gallery.own_solver")["table"]] == [True] * 3
+
+
+def test_the_three_models_work_together():
+    found = run("gallery.three_models")
+    assert found["solvers"] == ("SCS", "HIGHS", "OSQP") and found["score"] > 0.3
+
+
+@pytest.mark.parametrize("name", ["Iris", "Wine"])
+def test_the_learned_kernel_makes_fewer_errors_than_raw_features(name):
+    errors = hajiabadi.table(name, ("raw", "sdp"))
+    assert (errors.loc["sdp"] < errors.loc["raw"]).all() and errors.loc["sdp", "k-means"] <= 5
