@@ -1,4 +1,4 @@
-"""Feature selection: which measurements of a wine survive a growing (2,1)-norm?"""
+"""Feature selection: which measurements of a wine survive a growing L1 penalty?"""
 
 import cvxpy as cp
 import numpy as np
@@ -10,8 +10,8 @@ import metricopt as mo
 wine = load_wine()
 X, names = scale(wine.data), np.array(wine.feature_names)
 triplets = mo.Triplets.from_labels(wine.target, 300, random_state=0)
-weight, weights = cp.Parameter(nonneg=True), [0.01, 0.1, 0.3, 1.0, 1.5, 2.0]
-problem = mo.MetricProblem(len(names), mo.Hinge(X, triplets) + weight * mo.RowSparsity())
+weight, weights = cp.Parameter(nonneg=True), [0.01, 0.1, 0.3, 1.0, 2.0]
+problem = mo.MetricProblem(len(names), mo.Hinge(X, triplets) + weight * mo.L1())
 
 kept = []
 for value, solution in zip(weights, problem.path(weight, weights), strict=True):

@@ -64,16 +64,13 @@ def test_constraints_hold_in_raw_units(learner):
     assert not A[3].any() and 0 < A[0, 0] <= 1e-4 * (1 + 1e-4)
 
 
-def test_row_sparsity_removes_features():
-    model = mo.SVRML(
-        10.0,
-        penalty="row_sparsity",
-        alpha=0.1,
-        descent="proximal",
-        svr_solver="NEWTON",
-        random_state=0,
+def test_row_sparsity_removes_a_feature_and_the_trace_does_not():
+    model = mo.SVRML(10.0, alpha=0.03, descent="proximal", svr_solver="NEWTON", random_state=0)
+    sparse, low_rank = (
+        model.set_params(penalty=penalty).fit(*cases.regression(240, 4)).feature_importances_.min()
+        for penalty in ("row_sparsity", "trace")
     )
-    assert model.fit(X, y).feature_importances_[2:].min() < 1e-6
+    assert sparse < 1e-6 < low_rank
 
 
 @pytest.mark.parametrize(
