@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from sklearn.metrics import pairwise_distances_argmin
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
@@ -55,6 +56,19 @@ class Nystrom:
     def well_conditioned(self) -> bool:
         """Whether R can be applied once, to a sum over rows, which halves the work."""
         return bool(self.R[-1, -1] ** 2 > 1e-6)
+
+
+def centroids(X: Array, start: Array, L: Array) -> Array:
+    """Three k-means steps under L'L. Centres cover the rows as well as far more random ones."""
+    centres, origin = start.copy(), X.mean(axis=0)
+    E = (X - origin) @ L.T
+    for _ in range(3 if L.any() else 0):
+        F = (centres - origin) @ L.T
+        nearest = pairwise_distances_argmin(E, F)
+        moves = np.zeros_like(centres)
+        np.add.at(moves, nearest, X - centres[nearest])
+        centres += moves / np.bincount(nearest, minlength=len(F)).clip(1)[:, None]
+    return centres
 
 
 def block_gradient(

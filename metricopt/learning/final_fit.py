@@ -11,7 +11,7 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel
 from metricopt._support.parallel import one_blas_thread
 from metricopt.geometry.kernels import Kernel
-from metricopt.geometry.landmarks import Expansion
+from metricopt.geometry.landmarks import Expansion, centroids
 from metricopt.geometry.psd import factor
 from metricopt.learning.closed_form import RidgeSystem
 from metricopt.learning.resampling import at_most
@@ -27,8 +27,8 @@ _FLOPS = 2e10  # A cautious speed, for planning within a time limit.
 def landmark_count(n_landmarks: Any, n_rows: int, seconds: float | None = None) -> int | None:
     """How many landmarks to use, or None for the exact kernel. "auto" plans for ``seconds``."""
     if is_auto(n_landmarks):
-        # A pass costs n m^2, so past 40,000 rows m falls again.
-        count = int(max(min(n_rows // 6, (2e12 / n_rows) ** 0.5), 3000))
+        # A pass costs n m^2, so past 35,000 rows m falls again.
+        count = int(max(min(n_rows // 8, (7e11 / n_rows) ** 0.5), 2500))
         if seconds is not None and n_rows > 2000:
             if n_rows <= EXACT_ROWS and n_rows**3 <= seconds * _FLOPS:
                 return None
@@ -93,6 +93,9 @@ def fit_svr(
     else:
         chosen = at_most(np.arange(len(y)), n_landmarks, rng)
         rows = np.asarray(X[chosen], dtype=float)
+        if len(rows) < len(y):
+            pool = np.union1d(chosen, at_most(np.arange(len(y)), 10 * len(rows), rng))
+            rows = centroids(np.asarray(X[pool], dtype=float), rows, factor(A))
         options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
         landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
         solution = landmark.solve("NEWTON" if is_auto(solver) else solver)

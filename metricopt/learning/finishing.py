@@ -20,9 +20,7 @@ from metricopt.learning.resampling import Split
 
 POOL_ROWS = 20_000  # The most rows that neighbourhoods are cut from.
 ONE_BLOCK_ROWS = 1000
-BLOCK_ROWS, MAX_BLOCKS = 650, 8
-POLISH_STEPS = 10
-U, V = 1.0, 1.0
+BLOCK_ROWS, MAX_BLOCKS = 160, 64  # Many small cells cover the data better than a few large ones.
 MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
 
 
@@ -74,7 +72,7 @@ def finish(
     cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
     blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
     if blend.freedom != "isotropic" and not setup.shaped:
-        loss, prices = BlockLoss(blocks, setup.kernel), np.full(len(A), V)
+        loss, prices = BlockLoss(blocks, setup.kernel), np.ones(len(A))
         if blend.selected:  # What only some members chose was often chosen for its luck.
             loss = selection.judge([(Z[rows], t[rows], splits) for rows in cells], setup.kernel)
             prices = 2 * selection.price(setup.start) * ~blend.unanimous
@@ -86,9 +84,8 @@ def finish(
         # With more rows, fine detail along some directions becomes worth resolving.
         embedded = [replace(block, X=block.X @ L.T) for block in blocks]
         freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
-        brief = replace(limits, max_iter=POLISH_STEPS)
         run = quasi_newton(
-            BlockLoss(embedded, start), np.ones(len(L)), C, brief, freedom, learn_C=setup.learn_C
+            BlockLoss(embedded, start), np.ones(len(L)), C, limits, freedom, learn_C=setup.learn_C
         )
         L, C = factor(run.A) @ L, run.C
         A = L.T @ L

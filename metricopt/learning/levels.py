@@ -17,8 +17,7 @@ from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
 from metricopt.learning.solver_choice import is_auto
 
-ROUNDS = 3
-PRICE = 1.0
+PRUNING_ROUNDS = 3
 WIDE = 64  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
 
@@ -60,13 +59,13 @@ class _Ladder:
         return Level(freedom, selected, run, residuals)
 
     def prune(self, run: Descent) -> Array:
-        price = PRICE * selection.price(self.setup.start)
+        price = selection.price(self.setup.start)
         L = selection.diagonal_factor(np.diag(run.A))
         return np.diag(run.A) * selection.prune(self.judge, L, run.C, price, self.share.deadline)
 
     def shrink(self, run: Descent) -> tuple[Array, float]:
         """Backward selection: prune, let the others adapt, and repeat."""
-        for _ in range(ROUNDS):
+        for _ in range(PRUNING_ROUNDS):
             weights = self.prune(run)
             if np.array_equal(weights, np.diag(run.A)):
                 break
