@@ -23,6 +23,7 @@ from metricopt.learning.algorithm import Setup
 from metricopt.learning.bagging import Share
 from metricopt.learning.blending import blend
 from metricopt.learning.closed_form import split_residuals
+from metricopt.learning.copies import remembering
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import Sampler, sample_size
 from metricopt.learning.solver_choice import is_auto
@@ -191,6 +192,8 @@ class MetricSVR(RegressorMixin, MetricBagging):
         count = landmark_count(self.n_landmarks, len(y), deadline.remaining)
         if deadline.passed or count != landmark_count(self.n_landmarks, len(y)):
             self.stop_reason_ = "time_limit"
+        if count is None and not splits and is_auto(self.kernel) and is_auto(self.C):
+            kernel, C = remembering(kernel, C, Z @ factor(A).T, t)
         svr = fit_svr(
             X,
             y,

@@ -10,6 +10,7 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.kernels import Kernel, scatter
 from metricopt.learning.closed_form import evidence, split_error
+from metricopt.learning.copies import originals
 from metricopt.learning.resampling import Split
 from metricopt.learning.validation_loss import Slope
 
@@ -29,9 +30,11 @@ class Block:
         cls, X: Array, y: Array, splits: list[Split] | None, held_out: float = HELD_OUT
     ) -> "Block":
         """The user's splits, where there are any, decide what counts as held out."""
-        criterion = (
-            partial(split_error, splits=splits) if splits else partial(evidence, held_out=held_out)
-        )
+        if splits:
+            criterion = partial(split_error, splits=splits)
+        else:
+            rows = originals(X, y)[0]
+            X, y, criterion = X[rows], y[rows], partial(evidence, held_out=held_out)
         return cls(X - X.mean(axis=0), y - y.mean(), criterion)
 
 
