@@ -1,7 +1,6 @@
 """The last steps of `MetricSVR`, on more rows than a member sees: features, scales and kernel."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -77,10 +76,7 @@ def finish(
         if blend.selected:  # What only some members chose was often chosen for its luck.
             loss = selection.judge([(Z[rows], t[rows], splits) for rows in cells], setup.kernel)
             prices = 2 * selection.price(setup.start) * ~blend.unanimous
-            if setup.learn_C and not blend.unanimous[np.diag(A) > 0].all():
-                # Under too large a C, useless features earn their place by acting as the noise.
-                C = min(C / 3.0 ** np.arange(4), key=partial(loss.log_value, L * blend.unanimous))
-        kept = selection.prune(loss, L, C, prices, deadline)
+        kept = selection.prune(loss, L, C, prices, deadline)[0]
         A = A * np.outer(kept, kept)
         L = _root(A)
     limits = Limits(25, 0.3 / sum(map(len, cells)), deadline)

@@ -58,18 +58,19 @@ class _Ladder:
         residuals = share.y_val - kernel(share.X_val @ L.T, E) @ beta - intercept
         return Level(freedom, selected, run, residuals)
 
-    def prune(self, run: Descent) -> Array:
+    def prune(self, run: Descent) -> tuple[Array, float]:
         price = selection.price(self.setup.start)
         L = selection.diagonal_factor(np.diag(run.A))
-        return np.diag(run.A) * selection.prune(self.judge, L, run.C, price, self.share.deadline)
+        kept, C = selection.prune(self.judge, L, run.C, price, self.share.deadline)
+        return np.diag(run.A) * kept, C if self.setup.learn_C else run.C
 
     def shrink(self, run: Descent) -> tuple[Array, float]:
         """Backward selection: prune, let the others adapt, and repeat."""
         for _ in range(PRUNING_ROUNDS):
-            weights = self.prune(run)
+            weights, C = self.prune(run)
             if np.array_equal(weights, np.diag(run.A)):
                 break
-            run = self.fit(weights, run.C, "diagonal", self.judge)
+            run = self.fit(weights, C, "diagonal", self.judge)
         return np.diag(run.A), run.C
 
     def grow(self) -> tuple[Array, float]:
@@ -85,7 +86,7 @@ class _Ladder:
             trial = weights.copy()
             trial[new] = 0.1 * np.median(weights[weights > 0]) if weights.any() else 0.01
             run = self.fit(trial, C, "diagonal", self.judge)
-            weights, C = self.prune(run), run.C
+            weights, C = self.prune(run)
             if not weights[new].any() or self.share.deadline.passed:
                 break
         return weights, C

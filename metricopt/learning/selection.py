@@ -8,6 +8,8 @@ from metricopt.geometry.kernels import Kernel
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.resampling import Split
 
+_NOISE = 3.0  # The variance that a unit of small weight adds, under the Matern kernel.
+
 
 def judge(blocks: list[tuple[Array, Array, list[Split] | None]], kernel: Kernel) -> BlockLoss:
     """The evidence alone. Leave-one-out error is too easily won by a lucky feature."""
@@ -23,20 +25,32 @@ def diagonal_factor(weights: Array) -> Array:
     return np.diag(np.sqrt(weights))[weights > 0]
 
 
-def prune(loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline) -> Array:
+def prune(
+    loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline
+) -> tuple[Array, float]:
     """Which columns of L to keep: those whose removal raises n * log(loss) by their price or more.
 
-    The smallest are tried first, and the largest always stays, as do those of no price.
+    The smallest are tried first, and the largest always stays, as do those of no price. A useless
+    feature can earn its place by acting as the noise, so its variance may move into 1 / C instead.
     """
     sizes = (L * L).sum(axis=0)
     kept, value, prices = sizes > 0, loss.log_value(L, C), np.broadcast_to(prices, sizes.shape)
     for feature in np.argsort(sizes, kind="stable")[np.count_nonzero(~kept) : -1]:
-        if prices[feature] and not deadline.passed:
-            kept[feature] = False
-            without = loss.log_value(L * kept, C)
-            kept[feature] = loss._n_rows * (without - value) >= prices[feature]
-            value = value if kept[feature] else without
-    return kept
+        if not prices[feature] or deadline.passed:
+            continue
+        kept[feature] = False
+        allowed, noisier = (
+            value + prices[feature] / loss._n_rows,
+            1 / (1 / C + _NOISE * sizes[feature]),
+        )
+        trial = loss.log_value(L * kept, C), C
+        if noisier < 0.9 * C and trial[0] < value + 0.5:
+            trial = min(trial, (loss.log_value(L * kept, noisier), noisier))
+        if trial[0] < allowed:
+            value, C = trial
+        else:
+            kept[feature] = True
+    return kept, C
 
 
 def candidates(X: Array, residuals: Array, gradient: Array, excluded: Array, count: int) -> Array:

@@ -13,7 +13,7 @@ def isotropic(X, y):
 
 @pytest.mark.parametrize("d", [12, 100])
 def test_noise_features_are_removed_exactly(d):
-    X, y = cases.regression(160, d)
+    X, y = cases.regression(300, d)
     model = mo.MetricSVR(random_state=0).fit(X, y)
     assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1]
     assert not model.get_mahalanobis_matrix()[2:].any()
@@ -68,6 +68,22 @@ def test_intervals_cover_what_they_claim(n_landmarks):
         assert np.mean((low <= y) & (y <= high)) == pytest.approx(coverage, abs=0.05)
     with pytest.raises(mo.InputError, match="coverage"):
         model.predict_interval(X, 90)
+
+
+def test_copied_rows_are_remembered_and_do_not_spoil_new_ones():
+    (X, y), new = cases.regression(100, noise=0.3), cases.regression(1000, seed=1, noise=0)
+    rows = np.r_[:100, :60]
+    plain, copied = (mo.MetricSVR(random_state=0).fit(X[r], y[r]) for r in (rows[:100], rows))
+    assert cases.rmse(copied, *new) < 1.1 * cases.rmse(plain, *new)
+    assert cases.rmse(copied, X[:60], y[:60]) < 0.02
+
+
+def test_equal_ratings_of_equal_rows_are_not_taken_for_copies():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(300, 2))
+    y = rng.binomial(4, 0.3 + 0.4 * X[:, 0])
+    predicted = mo.MetricSVR(random_state=0).fit(X, y).predict([[0, 0], [1, 0]])
+    assert_allclose(predicted, [1.2, 2.8], atol=0.2)
 
 
 def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
