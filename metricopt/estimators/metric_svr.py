@@ -40,7 +40,8 @@ class Member:
     def _choose(self, position: int) -> None:
         run = self._levels[position].run
         self._matrix, self.C_ = self._scaler.to_raw(run.A), run.C
-        vars(self).update(run.report())
+        # Only the last level steps through the metric solver.
+        vars(self).update(run.report(), metric_solver_=self._levels[-1].run.metric_solver)
 
     def get_mahalanobis_matrix(self) -> Array:
         return np.array(self._matrix)

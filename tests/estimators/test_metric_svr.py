@@ -86,13 +86,14 @@ def test_equal_ratings_of_equal_rows_are_not_taken_for_copies():
     assert_allclose(predicted, [1.2, 2.8], atol=0.2)
 
 
-def test_groups_keep_copies_of_a_row_from_vouching_for_each_other():
+def test_groups_keep_near_copies_of_a_row_from_vouching_for_each_other():
     X, y = cases.regression(50, noise=0.3)
     groups, (new, truth) = np.arange(50).repeat(4), cases.regression(1000, seed=1, noise=0.3)
-    model = mo.MetricSVR(random_state=0).fit(X[groups], y[groups], groups=groups)
+    X, y = X[groups] + np.random.default_rng(0).normal(0, 1e-3, (200, 3)), y[groups]
+    model = mo.MetricSVR(random_state=0).fit(X, y, groups=groups)
     low, high = model.predict_interval(new).T
     assert np.mean((low <= truth) & (truth <= high)) > 0.75
-    assert np.ptp(model.fit(X[groups], y[groups]).predict_interval(new[:1])) < 0.1 * (high - low)[0]
+    assert np.ptp(model.fit(X, y).predict_interval(new[:1])) < 0.1 * (high - low)[0]
 
 
 def test_with_time_ordered_splits_no_member_validates_on_its_past(monkeypatch):
