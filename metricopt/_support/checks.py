@@ -20,11 +20,15 @@ def frozen(values: Any) -> Array:
     return view
 
 
-def array(values: Any, name: str, shape: tuple[int | None, ...], *, finite: bool = True) -> Array:
-    """A read-only float64 copy of the given shape, in which ``None`` is any length."""
+def array(
+    values: Any, name: str, shape: tuple[int | None, ...], *, finite: bool = True, copy: bool = True
+) -> Array:
+    """A read-only float64 array of the given shape, in which ``None`` is any length."""
     try:
         dense = np.asarray(values.toarray() if sparse.issparse(values) else values)
-        result = dense.astype(float, casting="unsafe" if dense.dtype.kind != "c" else "safe")
+        result = dense.astype(
+            float, casting="safe" if dense.dtype.kind == "c" else "unsafe", copy=copy
+        ).view()
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} must hold real numbers ({error}). Encode text and fill missing values."

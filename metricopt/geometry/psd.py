@@ -51,7 +51,7 @@ def whitener(M: Array) -> Array:
 
 
 def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
-    M = checks.array(values, name, (size, size))
+    M = checks.array(values, name, (size, size), copy=False)
     if M.shape[0] != M.shape[1]:
         raise InputError(f"{name} has shape {M.shape}; pass a square matrix.")
     largest = max(M.max(), -M.min())

@@ -5,7 +5,7 @@ from typing import Any
 from metricopt.errors import CertificateError
 from metricopt.models.model import Model
 
-# Above these sizes CVXPY's solvers take over ten times as long as the structured ones.
+# Above these sizes CVXPY's solvers fall far behind: see docs/benchmarks.md.
 CVXPY_ROWS = 300
 CVXPY_FEATURES = 30
 

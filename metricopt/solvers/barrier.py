@@ -64,14 +64,14 @@ class _Path:
         B = cone.identity / cone.order
         warm = None if start is None else frame.coordinates(start.answer)
         if warm is not None and np.vdot(warm, cone.identity) > 0:
-            B = warm + 1e-3 * np.vdot(warm, cone.identity) * B
+            B = warm + 2e-2 * np.vdot(warm, cone.identity) * B
         else:
             warm = None
         self.B = B
         self.size = max(abs(self.objective()), 1e-3 * formula.level) or 1.0
         spans = np.abs(self.F[self.hard]) @ cone.entries(B).clip(0) + np.abs(self.offset[self.hard])
         self.w[self.hard] = 1e3 * self.size / np.where(spans > 0, spans, 1)
-        self.restart((1.0 if warm is None else 1e-2) * self.size / self.nu)
+        self.restart((1.0 if warm is None else 3e-2) * self.size / self.nu)
 
     @property
     def barrier(self) -> float:
