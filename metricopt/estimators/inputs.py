@@ -19,6 +19,10 @@ def features(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Array:
         X = X.toarray()
     # scikit-learn checks the order of columns only if their names are strings.
     columns = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    if columns == []:
+        raise InputError("X has no columns. If it came from a file, check the separator.")
+    if columns and {isinstance(name, str) for name in X.columns} == {True, False}:
+        X = X.set_axis(columns, axis=1)  # As get_dummies leaves a table without a header.
     try:
         result = validate_data(
             estimator, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=least

@@ -14,13 +14,17 @@ SHARPNESS = 20.0  # A level with 5% more error gets about 1/e of the weight.
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """``weights`` has an entry for each level, and ``errors`` their held-out squared errors."""
+    """``weights`` has an entry for each level, and ``errors`` their held-out squared errors.
+
+    ``dropped`` is the share of the trace that each removed feature had before selection.
+    """
 
     A: Array
     C: float
     freedom: str
     selected: bool
     unanimous: Array
+    dropped: Array
     weights: Array
     errors: Array
 
@@ -62,12 +66,15 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
     A = np.tensordot(shares * factors, np.array([run.A for run in runs]), 1)
     C = float(np.exp(shares @ np.log([run.C for run in runs])))
     unanimous = np.all([np.diag(level.run.A) > 0 for level in by_level[best]], axis=0)
+    unselected = (level.run.A for member in members for level in member[1:] if not level.selected)
+    dense = sum((np.diag(each) / (np.trace(each) or 1.0) for each in unselected), np.zeros(len(A)))
     return Blend(
         A,
         C,
         members[0][int(np.argmax(weights))].freedom,
         bool(sparse[best]),
         unanimous,
+        dense / (dense.sum() or 1.0) * (np.diag(A) == 0),
         weights,
         errors,
     )

@@ -14,7 +14,7 @@ from metricopt.learning.blending import Blend
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.descent import Limits
 from metricopt.learning.kernel_fit import fit_kernel
-from metricopt.learning.levels import MIXED_FEATURES
+from metricopt.learning.levels import MIXED_FEATURES, WIDE
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
 
@@ -67,8 +67,11 @@ def finish(
     A, C = blend.A, blend.C
     if deadline.passed or not A.any():
         return A, setup.kernel, C
-    L = _root(A)
     local = len(t) > ONE_BLOCK_ROWS
+    if local and blend.selected and len(A) <= WIDE:
+        # An effect too faint for a member's rows may be plain on these.
+        A = A + 0.1 * np.trace(A) * np.diag(blend.dropped)
+    L = _root(A)
     cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
     blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
     if blend.freedom != "isotropic" and not setup.shaped:

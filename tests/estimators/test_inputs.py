@@ -134,3 +134,14 @@ def test_a_refit_that_is_refused_keeps_the_fitted_model(estimator):
     with pytest.raises(mo.InputError):
         fitted.fit(X[:, :2], y[1:])
     assert_array_equal(output(fitted, X), before)
+
+
+def test_dummies_beside_numbered_columns_fit_and_no_columns_are_explained():
+    X, y = cases.regression(45)
+    table = pd.get_dummies(pd.DataFrame(X).assign(kind=["a", "b", "c"] * 15))
+    clean = table.to_numpy(float)
+    assert_allclose(
+        mo.L2SVR().fit(table, y).predict(table), mo.L2SVR().fit(clean, y).predict(clean)
+    )
+    with pytest.raises(mo.InputError, match="separator"):
+        mo.L2SVR().fit(table.iloc[:, :0], y)

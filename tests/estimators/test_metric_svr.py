@@ -20,6 +20,13 @@ def test_noise_features_are_removed_exactly(d):
     assert cases.rmse(model, *cases.regression(500, d, seed=1)) < 0.13
 
 
+def test_an_effect_too_faint_for_a_member_is_found_on_all_rows():
+    X, y = cases.regression(2500, 6)
+    model = mo.MetricSVR(1, max_samples=100, random_state=0).fit(X, y + 0.015 * X[:, 2])
+    assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1, 2]
+    assert not model.estimators_[0].get_mahalanobis_matrix()[2].any()
+
+
 def test_an_oblique_direction_gets_a_full_metric_and_leads_the_embedding():
     X, v = np.random.default_rng(0).normal(size=(150, 4)), np.array([1, -1, 1, 1.0])
     model = mo.MetricSVR(n_components=1, random_state=0).fit(
