@@ -7,6 +7,13 @@ import warnings
 import metric_learn
 import numpy as np
 
+
+class SCML(metric_learn.SCML):
+    def _initialize_basis(self, triplets, X):
+        # Its own check of an array of bases fails on this NumPy.
+        return given["bases"], len(given["bases"])
+
+
 name, path = sys.argv[1:]
 given = dict(np.load(path))
 X = given["X"]
@@ -19,7 +26,7 @@ learner = {
     "ITML": metric_learn.ITML,
     "SDML": lambda: metric_learn.SDML(balance_param=float(given["balance"])),
     "LSML": metric_learn.LSML,
-    "SCML": lambda: metric_learn.SCML(basis=given["bases"], random_state=0),
+    "SCML": lambda: SCML(random_state=0),
     "LMNN": lambda: metric_learn.LMNN(n_neighbors=3, random_state=0),
     "RCA": metric_learn.RCA,
 }[name]()
