@@ -32,7 +32,7 @@ def test_with_every_row_a_landmark_the_model_is_the_exact_one(estimator):
 
 def test_auto_switches_to_landmarks_and_says_so():
     model = mo.L2SVR(gamma=0.1).fit(*cases.regression(8001, 2))
-    assert model.n_landmarks_ == 3000 and model.certificate_
+    assert model.n_landmarks_ == 2500 and model.certificate_
 
 
 @each(ENSEMBLES)
