@@ -17,6 +17,7 @@ from metricopt.learning.kernel_fit import fit_kernel
 from metricopt.learning.levels import MIXED_FEATURES, WIDE
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
+from metricopt.learning.search import best_C
 
 POOL_ROWS = 20_000  # The most rows that neighbourhoods are cut from.
 ONE_BLOCK_ROWS = 1000
@@ -92,4 +93,9 @@ def finish(
         )
         L, C = factor(run.A) @ L, run.C
         A = L.T @ L
-    return A, *fit_kernel(blocks, L, start, C, limits, learn_C=setup.learn_C)
+    kernel, C = fit_kernel(blocks, L, start, C, limits, learn_C=setup.learn_C)
+    if setup.learn_C and not local and not splits and not deadline.passed:
+        # The robust criterion may interpolate an outlier, which ruins its neighbours' predictions.
+        smoother = C * np.logspace(-4, 0, 9)
+        C = best_C(kernel(blocks[0].X @ L.T), blocks[0].y, smoother, None)[0]
+    return A, kernel, C

@@ -24,7 +24,7 @@ def least(function, repeats=5):
 
 
 def dual(data, name, n):
-    X, y = map(scale, split(data, name, 0, at_most=n)[:2])
+    X, y = (scale(each - each.mean(axis=0)) for each in split(data, name, 0, at_most=n)[:2])
     return rbf_kernel(X), y
 
 
@@ -93,7 +93,8 @@ if __name__ == "__main__":
     data = harness.arguments(__doc__).data
     with threadpool_limits(1):
         names = ("abalone", "cpusmall", "space_ga", "winequality")
-        harness.show("Cold solves", pd.DataFrame({name: cold(data, name) for name in names}))
+        table = pd.DataFrame({name: cold(data, name) for name in names})
+        harness.show("Cold solves", table.assign(mean=table.apply(harness.geometric_mean, axis=1)))
         harness.show(
             "A warm gradient, by epsilon", pd.DataFrame({e: gradient(e) for e in (0.0, 0.01, 0.1)})
         )

@@ -17,6 +17,7 @@ def curves(table):
     figure = Figure((9, 5), layout="constrained")
     for ax, (name, rows) in zip(figure.subplots(2, 3).flat, table.groupby("name"), strict=True):
         rows.droplevel("name").plot(ax=ax, title=name, marker=".", ylabel="RMSE", legend=False)
+        ax.xaxis.get_major_locator().set_params(integer=True)
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
