@@ -89,7 +89,9 @@ def nearest_pairs(X: Array, codes: Array, k: int, *, same_class: bool) -> Array:
     A small class gives the neighbours that it has, and no row is its own neighbour.
     """
     found = [np.empty((0, 2), dtype=np.intp)]
-    X = X - X.mean(axis=0)
+    # On a grid many distances tie. A fixed nudge breaks the ties, where rounding otherwise would.
+    nudge = 1e-8 * X.std(axis=0) * np.random.default_rng(0).standard_normal(X.shape)
+    X = X - X.mean(axis=0) + nudge
     for code in range(codes.max(initial=-1) + 1):
         rows = np.flatnonzero(codes == code)
         pool = rows if same_class else np.flatnonzero((codes != code) & (codes >= 0))

@@ -67,8 +67,12 @@ def parallel(data):
     def fit(n_jobs):
         return least(lambda: mo.BagSVRML(6, n_jobs=n_jobs, random_state=0).fit(X, y), 1)
 
-    starting, one, two = fit(2), min(fit(1), fit(1)), min(fit(2), fit(2))
-    return {"workers running": one / two, "workers starting": one / starting}
+    starting = fit(2)
+    one, two = np.array([(fit(1), fit(2)) for _ in range(7)]).T
+    spread = dict(
+        zip(("least", "median", "most"), np.percentile(one / two, [0, 50, 100]), strict=True)
+    )
+    return spread | {"with workers to start": np.median(one) / starting}
 
 
 def switch_over(data, size):

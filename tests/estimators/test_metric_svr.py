@@ -44,6 +44,14 @@ def test_where_the_truth_is_isotropic_it_does_no_worse():
     assert cases.rmse(ours, X[100:], y[100:]) < 1.05 * cases.rmse(plain, X[100:], y[100:])
 
 
+def test_a_wrong_target_is_not_interpolated():
+    X = np.linspace(0, 1, 200).round(2)[:, None]
+    y = X[:, 0] ** 2 + np.random.default_rng(0).normal(0, 1e-3, 200)
+    y[[40, 121, 160]] += 0.4
+    model = mo.MetricSVR(random_state=0).fit(X + np.arange(200)[:, None] * 1e-6, y)
+    assert np.abs(model.predict(X) - X[:, 0] ** 2).max() < 0.1
+
+
 def test_it_ends_with_one_metric_and_one_certified_svr():
     X, y = cases.regression(80)
     model = mo.MetricSVR(random_state=0).fit(X, y)

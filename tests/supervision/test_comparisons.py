@@ -45,3 +45,10 @@ def test_a_class_of_three_uses_the_two_neighbours_that_it_has():
     near = np.unique(mo.Triplets.from_neighbors(X, y, 3).near, axis=0)
     assert np.bincount(near[:, 0]).tolist() == [2] * 3 + [3] * 10
     assert np.diff(near).all()
+
+
+def test_tied_neighbours_do_not_depend_on_units():
+    X = np.indices((5, 5, 5)).reshape(3, -1).T.astype(float)
+    y = X.sum(axis=1) > 6
+    plain, moved = (mo.Triplets.from_neighbors(each, y, 3, 2) for each in (X, 0.1 * X + 0.7))
+    assert plain.indices.tolist() == moved.indices.tolist()
