@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
@@ -57,6 +58,21 @@ def mean_rmse(*arguments, **keywords):
     return scores(*arguments, **keywords).groupby("name", sort=False).rmse.mean()
 
 
+def picture(ratios):
+    figure = Figure((8, 3.8), layout="constrained")
+    ax, ratios = figure.subplots(), ratios.sort_values("grid SVR")
+    for (peer, column), marker in zip(ratios.items(), "os^D", strict=True):
+        ax.plot(column, marker, label=peer, alpha=0.8)
+    ax.axhline(1, color="black", lw=0.8)
+    ax.set(yscale="log", ylabel="MetricSVR's test RMSE over the peer's")
+    ticks = [0.05, 0.1, 0.2, 0.5, 1, 1.5]
+    ax.set_yticks(ticks, map(str, ticks))
+    ax.set_xticks(range(len(ratios)), ratios.index, rotation=35, ha="right")
+    ax.grid(axis="x", alpha=0.3)
+    ax.legend(title="Below the line, MetricSVR beats", ncols=2, loc="lower right")
+    return figure
+
+
 def accuracy(options):
     methods = ["grid SVR", "boosting", "extra trees", "isotropic", "MetricSVR"]
     table = pd.DataFrame({method: mean_rmse(options, method) for method in methods})
@@ -64,10 +80,11 @@ def accuracy(options):
     table["on the GP's rows"] = mean_rmse(options, "MetricSVR", at_most=GP_ROWS)
     harness.show("Mean test RMSE", table)
     ours = table["MetricSVR"]
-    for peer in methods[:-1]:
-        print(f"Over {peer}: {harness.geometric_mean(ours / table[peer]):.3f}")
-    print(f"Over the GP: {harness.geometric_mean(table.iloc[:, -1] / table['GP']):.3f}")
-    print(f"Worst set over isotropic: {(ours / table['isotropic']).max():.3f}")
+    ratios = table[methods[:-1]].rdiv(ours, axis=0).assign(GP=table.iloc[:, -1] / table["GP"])
+    harness.show("Ours over each, geometric mean", ratios.apply(harness.geometric_mean))
+    print(f"Worst set over isotropic: {ratios.isotropic.max():.3f}")
+    drawn = ratios.drop(columns="isotropic").rename(columns={"GP": "Gaussian process"})
+    picture(drawn).savefig(options.out / "regression.png")
     paper = pd.Series({name: row[-1] for name, row in TABLE_2_RMSE.items()})
     print(f"At or below the paper's Bag-SVRML: {(ours <= paper).sum()} of {len(paper)}")
     counts = scores(options, "MetricSVR").groupby("name")[["covered", "tested"]].sum()

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 
 def times(seconds):
     figure = Figure((9, 3.6), layout="constrained")
-    seconds.plot.bar(
-        ax=figure.subplots(), logy=True, width=0.8, rot=40, xlabel="", ylabel="seconds"
-    )
+    ax = seconds.plot.bar(ax=figure.subplots(), logy=True, width=0.8, rot=40, legend=False)
+    ax.set(xlabel="", ylabel="seconds")
+    figure.legend(loc="outside upper center", ncols=4)
     return figure
 
 
