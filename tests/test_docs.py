@@ -28,7 +28,8 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./]+)(?:#([\w-]+))?\)", PAGES[page]):
         target = (page.parent / file).resolve()
         assert target.exists(), file
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in PAGES[target].lower(), anchor
+        if anchor:
+            assert f"#-{anchor}\n" in PAGES[target].lower().replace(" ", "-"), anchor
 
 
 def test_the_reference_has_every_public_name():

@@ -96,6 +96,6 @@ def finish(
     kernel, C = fit_kernel(blocks, L, start, C, limits, learn_C=setup.learn_C)
     if setup.learn_C and not local and not splits and not deadline.passed:
         # The robust criterion may interpolate an outlier, which ruins its neighbours' predictions.
-        smoother = C * np.logspace(-4, 0, 9)
+        smoother = (C * np.logspace(-4, 0, 9)).tolist()
         C = best_C(kernel(blocks[0].X @ L.T), blocks[0].y, smoother, None)[0]
     return A, kernel, C
