@@ -44,6 +44,14 @@ def test_where_the_truth_is_isotropic_it_does_no_worse():
     assert cases.rmse(ours, X[100:], y[100:]) < 1.05 * cases.rmse(plain, X[100:], y[100:])
 
 
+def test_wrong_targets_among_near_copies_are_not_interpolated():
+    X = np.linspace(0, 1, 200).round(2)[:, None]
+    y = X[:, 0] ** 2 + np.random.default_rng(0).normal(0, 1e-3, 200)
+    y[[40, 121, 160]] += 0.4
+    model = mo.MetricSVR(random_state=0).fit(X + np.arange(200)[:, None] * 1e-6, y)
+    assert np.abs(model.predict(X) - X[:, 0] ** 2).max() < 0.1
+
+
 def test_C_is_lowered_when_a_wrong_target_spoils_its_neighbours():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 4))
@@ -52,7 +60,7 @@ def test_C_is_lowered_when_a_wrong_target_spoils_its_neighbours():
     y = truth + rng.normal(0, 1e-3, 200)
     y[0] += 1
     model = mo.MetricSVR(random_state=0).fit(X, y)
-    assert np.abs(model.predict(X) - truth).max() < 0.5
+    assert np.abs(model.predict(X) - truth).max() < 0.1
 
 
 def test_it_ends_with_one_metric_and_one_certified_svr():
