@@ -22,13 +22,17 @@ class Certificate(Tabular):
     objective : float
         The model's objective at the answer.
     bound : float
-        A lower bound on the optimum.
+        A lower bound on the optimum if ``proven``, and otherwise an estimate of one.
+    proven : bool
+        Whether ``bound`` holds, up to rounding, however large the optimal answer is. If not, the
+        verdict rests on the residuals alone.
     """
 
     residuals: Mapping[str, float]
     tol: float
     objective: float = np.nan
     bound: float = -np.inf
+    proven: bool = False
 
     def __post_init__(self) -> None:
         ordered = ((key, float(self.residuals[key])) for key in CONDITIONS if key in self.residuals)
