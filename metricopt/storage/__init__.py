@@ -1,0 +1,75 @@
+"""Saving and loading fitted estimators and metrics, without pickle.
+
+A model becomes a tree of plain data and named records (`objects`, by the table in `schemas`), the
+tree becomes JSON (`tree`) and arrays (`arrays`), and those go into a zip file (`archive`). A file
+of format 1 is read into the same tree (`format1`).
+"""
+
+import os
+from typing import Any
+
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from metricopt.errors import FileFormatError, InputError, TooLargeError
+from metricopt.geometry.metric import Metric
+from metricopt.storage import archive, format1, objects, tree
+from metricopt.storage.objects import NotSaved
+from metricopt.storage.schemas import MODELS
+
+__all__ = ["VERSION", "NotSaved", "load", "save"]
+
+VERSION = 2
+
+
+def save(model: object, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator or a `Metric` to one file, atomically.
+
+    Settings that are code (functions, terms, solvers, splitters, other libraries' estimators) are
+    not kept. The loaded model predicts without them; set them again before refitting. A file that
+    is saved over keeps its permissions.
+    """
+    _require_fitted_model(model)
+    content, arrays = tree.encode(objects.to_tree(model))
+    archive.write(path, {"format": "metricopt", "version": VERSION, **content}, arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a file written by `save`, in this release or an earlier one. It runs no code."""
+    with open(path, "rb") as file:
+        try:
+            model = objects.from_tree(_read_tree(archive.Reader(file)))
+            _require_fitted_model(model)
+        except (FileFormatError, TooLargeError):
+            raise
+        except Exception as error:  # Damage can surface as almost any error of zip, JSON or NumPy.
+            raise FileFormatError(
+                f"{path} is not a metricopt model, or is truncated or damaged ({error!r}). "
+                "Write it again with mo.save."
+            ) from error
+    return model
+
+
+def _require_fitted_model(model: object) -> None:
+    name = type(model).__name__
+    if not any(type(model) is schema.cls for schema in MODELS):
+        raise InputError(f"save takes a metricopt estimator or a Metric, not {name}.")
+    if not isinstance(model, Metric):
+        try:
+            check_is_fitted(model)
+        except NotFittedError as error:
+            raise InputError(f"This {name} is not fitted. Call fit first.") from error
+
+
+def _read_tree(reader: archive.Reader) -> object:
+    match reader.manifest():
+        case {"format": "metricopt", "version": int(version)} if version > VERSION:
+            raise FileFormatError(
+                f"The file has format version {version}, newer than this release's {VERSION}. "
+                "Upgrade metricopt."
+            )
+        case {"format": "metricopt", "version": 2, "records": list(records), "model": model}:
+            return tree.decode(records, model, reader.array)
+        case {"format": "metricopt", "version": 1, "model": model}:
+            return format1.migrate(model, reader.array)
+    raise ValueError("another program's format")

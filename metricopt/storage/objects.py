@@ -1,0 +1,175 @@
+"""From a model to a tree of records, and back. Only a class with a schema is ever built."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+
+from metricopt._support.tables import Named
+from metricopt.errors import FileFormatError, InputError
+from metricopt.storage.schemas import BY_NAME, Schema
+from metricopt.storage.tree import Record
+
+_ROUTED_METHODS = ("fit", "predict", "score", "transform")
+_OUTPUT = "_sklearn_output_config"  # What set_output sets; scikit-learn has no getter for it.
+
+
+class NotSaved:
+    """Stands for a setting that was code, such as a function, a term or a splitter."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    def __repr__(self) -> str:
+        return f"<{self.description}, which was not saved: set it again to refit>"
+
+
+def to_tree(model: object) -> object:
+    schemas = {schema.cls: schema for schema in BY_NAME.values()}
+    records: dict[int, Record] = {}
+
+    def convert(value: object) -> object:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if type(value) in schemas:
+            if id(value) not in records:
+                schema = schemas[type(value)]
+                fields = {name: convert(item) for name, item in _fields(schema, value).items()}
+                _require_own_predictors(fields.get("predictors"))
+                records[id(value)] = Record(schema.name, fields)
+            return records[id(value)]
+        if isinstance(value, list | tuple | Mapping | np.ndarray):
+            return _map_items(convert, value)
+        if hasattr(value, "__array__"):
+            return convert(np.asarray(value))
+        name = getattr(value, "__name__", type(value).__name__)
+        description = value.description if isinstance(value, NotSaved) else name
+        return Record("not_saved", {"description": description})
+
+    return convert(model)
+
+
+def from_tree(root: object) -> object:
+    built: dict[Record, object] = {}
+
+    def convert(value: object) -> object:
+        if not isinstance(value, Record):
+            return _map_items(convert, value)
+        if value.schema == "not_saved":
+            return NotSaved(str(value.fields["description"]))
+        if value not in built:
+            _require_known([value.schema], BY_NAME, "the schema")
+            fields = {name: convert(item) for name, item in value.fields.items()}
+            built[value] = _build(BY_NAME[value.schema], fields)
+        return built[value]
+
+    return convert(root)
+
+
+def _map_items(convert: Callable[[object], object], value: object) -> object:
+    """A like container of converted items. Anything else comes back as it is."""
+    match value:
+        case list():
+            return [convert(item) for item in value]
+        case tuple():
+            return tuple(map(convert, value))
+        case Named():
+            return Named((key, convert(item)) for key, item in value.items())
+        case Mapping():
+            return {convert(key): convert(item) for key, item in value.items()}
+        case np.ndarray() if value.dtype.hasobject:
+            return np.array(convert(value.tolist()), dtype=object)
+    return value
+
+
+def _fields(schema: Schema, thing: object) -> dict[str, object]:
+    fields = _settings(thing) if isinstance(thing, BaseEstimator) else {}
+    sometimes = {name: key for name, key in schema.optional.items() if hasattr(thing, key)}
+    # An estimator that is only another's parameter may be unfitted.
+    if schema.kind != "estimator" or any(hasattr(thing, key) for key in schema.fields.values()):
+        attributes = {**schema.fields, **sometimes}
+        fields.update({name: getattr(thing, key) for name, key in attributes.items()})
+    if "dual" in fields:
+        fields["dual"] = _witness_as_data(fields["dual"])
+    return fields
+
+
+def _witness_as_data(value: object) -> object:
+    """A solution's ``dual`` with its dataclasses as `Named` mappings of their fields."""
+    if dataclasses.is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return Named((key, _witness_as_data(item)) for key, item in value.items())
+    return tuple(map(_witness_as_data, value)) if isinstance(value, list | tuple) else value
+
+
+def _settings(estimator: BaseEstimator) -> dict[str, object]:
+    """What the user chose: parameters, metadata requests and the container of the output."""
+    routing, requests = estimator.get_metadata_routing(), {}
+    for method in _ROUTED_METHODS:
+        aliases = getattr(routing, method).requests
+        if chosen := {key: alias for key, alias in aliases.items() if alias is not None}:
+            requests[method] = chosen
+    return {
+        "parameters": estimator.get_params(deep=False),
+        "requests": requests,
+        "output": getattr(estimator, _OUTPUT, {}),
+    }
+
+
+def _require_own_predictors(predictors: object) -> None:
+    for each in predictors if isinstance(predictors, list) else []:
+        if each.schema == "not_saved":
+            raise InputError(
+                f"This ensemble predicts with {each.fields['description']}, which is not "
+                "metricopt's, so save would lose it. Use joblib.dump."
+            )
+
+
+def _build(schema: Schema, fields: dict[str, object]) -> object:
+    attributes = {**schema.fields, **schema.optional}
+    if schema.kind == "value":
+        _require_known(fields, attributes, f"in {schema.name} the field")
+        return schema.cls(**{attributes[name]: item for name, item in fields.items()})
+    if schema.kind == "state":
+        thing: object = object.__new__(schema.cls)
+    else:
+        thing = _new_estimator(schema, *map(fields.pop, ("parameters", "requests", "output")))
+        if not fields:
+            return thing
+    _require_known(fields, attributes, f"in {schema.name} the field")
+    if missing := schema.fields.keys() - fields.keys():
+        raise ValueError(f"{schema.name} lacks {', '.join(sorted(missing))}")
+    for name, item in fields.items():
+        setattr(thing, attributes[name], item)
+    return thing
+
+
+def _new_estimator(schema: Schema, parameters: object, requests: object, output: object) -> object:
+    if not (isinstance(parameters, dict) and isinstance(requests, dict)):
+        raise ValueError(f"{schema.name} has no parameters")
+    accepted = inspect.signature(schema.cls).parameters
+    _require_known(parameters, accepted, f"in {schema.name} the parameter")
+    estimator = schema.cls(**parameters)
+    _require_known(requests, _ROUTED_METHODS, "a metadata request for")
+    with config_context(enable_metadata_routing=True):
+        for method, aliases in requests.items():
+            getattr(estimator, f"set_{method}_request")(**aliases)
+    if output:
+        setattr(estimator, _OUTPUT, output)
+    return estimator
+
+
+def _require_known(names: Collection[str], known: Collection[str], what: str) -> None:
+    """Skipping what a later release saved could change the predictions in silence."""
+    for name in names:
+        if name not in known:
+            raise FileFormatError(
+                f"The file has {what} {name!r}, which this release does not know. It is damaged, "
+                "or from a newer release. Upgrade metricopt, or write it again with mo.save."
+            )

@@ -1,0 +1,188 @@
+"""The named schema of everything that is saved.
+
+The names on the left, of schemas and of fields, are the format: never change one. Those on the
+right are today's classes and attributes, and follow a rename. A field that is added later must be
+optional, or have a default in its class's constructor, since earlier files lack it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from metricopt.certificates.certificate import Certificate
+from metricopt.estimators import classic
+from metricopt.estimators.bag_svrml import BagSVRML
+from metricopt.estimators.bagging import MetricBagging
+from metricopt.estimators.kernel_learner import KernelLearner
+from metricopt.estimators.l2svr import L2SVR, LearnedGram
+from metricopt.estimators.metric_svr import Member, MetricSVR
+from metricopt.estimators.mlkr import MLKR
+from metricopt.estimators.scaling import Scaler
+from metricopt.estimators.svrml import SVRML
+from metricopt.geometry.eigenbasis import BaseKernel, Eigenbasis
+from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.metric import Metric
+from metricopt.learning.descent import Descent, Step
+from metricopt.learning.final_fit import FittedSVR
+from metricopt.learning.levels import Level
+from metricopt.models.kernel_weight_lp import KernelWeightSolution
+from metricopt.models.l2svr_dual import SVRSolution
+from metricopt.models.landmark_svr import LandmarkSolution
+from metricopt.models.metric_prox import ProxSolution
+from metricopt.models.metric_solution import MetricSolution
+
+Fields = dict[str, str]  # From a field's name in the file to its attribute.
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """``kind`` says how the thing is rebuilt.
+
+    A "value" passes its fields to its constructor. An "estimator" passes its saved parameters, and
+    then has its fields set, if it was fitted. A "state" only has them set, because its constructor
+    does the fitting. ``optional`` fields are attributes that only some fits leave.
+    """
+
+    name: str
+    cls: type
+    fields: Fields
+    optional: Fields = field(default_factory=dict)
+    kind: Literal["value", "estimator", "state"] = "value"
+
+
+def _same(*names: str) -> Fields:
+    return {name: name for name in names}
+
+
+_ITERATIONS = {"n_iter": "n_iter_"}
+_MATRIX = {"matrix": "_matrix"}
+_SCALER = {"scaler": "_scaler"}
+_C = {"C": "C_"}
+_CERTIFICATE = {"certificate": "certificate_"}
+_SOLVED = {"solution": "solution_", **_CERTIFICATE}
+_SOLVER = {"solver": "solver_"}
+_LANDMARKS = {"n_landmarks": "n_landmarks_"}
+_KERNEL = {"kernel": "kernel_"}
+_GAMMA = {"gamma": "gamma_"}
+_ROWS = {"rows": "_rows"}
+_STOP = {"stop_reason": "stop_reason_"}
+_METRIC = {
+    **_MATRIX,
+    "components": "components_",
+    "feature_spread": "_spread",
+    "feature_importances": "feature_importances_",
+}
+_SVR = {"svr": "_svr", **_SOLVED, **_C, **_LANDMARKS}
+_DESCENT = {
+    **_STOP,
+    "history": "history_",
+    "stationarity": "stationarity_",
+    "svr_solver": "svr_solver_",
+    "metric_solver": "metric_solver_",
+}
+_SVRML = {**_METRIC, **_SVR, **_KERNEL, **_DESCENT}
+_ENSEMBLE = {
+    **_STOP,
+    **_CERTIFICATE,
+    "members": "estimators_",
+    "weights": "weights_",
+    "predictors": "_predictors",
+    "is_regressor": "_predicts",
+    "averages_kernels": "_kernels",
+    "seed": "_seed",
+}
+_CLASSIC = {**_METRIC, **_SOLVED, **_SOLVER, "threshold": "threshold_"}
+
+
+def _estimator(name: str, cls: type, fields: Fields, optional: Fields | None = None) -> Schema:
+    fitted = {"n_features": "n_features_in_", "columns": "_columns", **_ITERATIONS, **fields}
+    sometimes = {"feature_names": "feature_names_in_", **(optional or {})}
+    return Schema(name, cls, fitted, sometimes, "estimator")
+
+
+MODELS = (
+    Schema("metric", Metric, {"matrix": "A"}),
+    _estimator(
+        "l2svr",
+        L2SVR,
+        {**_SVR, **_SOLVER, "weighted_rows": "_kept"},
+        {**_KERNEL, **_GAMMA, **_ROWS, "gram": "_gram"},
+    ),
+    _estimator("svrml", SVRML, _SVRML),
+    _estimator("metric_bagging", MetricBagging, _ENSEMBLE, _SVRML),
+    _estimator("bag_svrml", BagSVRML, {**_ENSEMBLE, **_SVRML}),
+    _estimator(
+        "metric_svr",
+        MetricSVR,
+        {**_ENSEMBLE, **_SVRML, "freedom": "freedom_", "residuals": "_residuals"},
+    ),
+    _estimator(
+        "mlkr", MLKR, {**_METRIC, **_SCALER, **_ROWS, "factor": "_factor", "targets": "_targets"}
+    ),
+    _estimator(
+        "kernel_learner",
+        KernelLearner,
+        {**_SOLVED, **_SOLVER, **_SCALER, **_GAMMA, **_LANDMARKS, "basis": "_basis"},
+    ),
+    _estimator("itml", classic.ITML, _CLASSIC),
+    _estimator("lmnn", classic.LMNN, _CLASSIC),
+    _estimator("lsml", classic.LSML, _CLASSIC),
+    _estimator("mmc", classic.MMC, _CLASSIC),
+    _estimator("rca", classic.RCA, _CLASSIC),
+    _estimator("scml", classic.SCML, _CLASSIC),
+    _estimator("sdml", classic.SDML, _CLASSIC),
+)
+
+_SOLUTION = _same("certificate", "solver", "n_iter")
+_SVR_SOLUTION = {**_SOLUTION, **_same("beta", "intercept")}
+_METRIC_SOLUTION = {
+    **_SOLUTION,
+    "matrix": "A",
+    **_same("term_values", "multipliers", "variables", "basis_weights", "dual"),
+}
+PARTS = (
+    Schema("certificate", Certificate, _same("residuals", "tol", "objective", "bound", "proven")),
+    Schema("svr_solution", SVRSolution, _SVR_SOLUTION),
+    Schema("landmark_solution", LandmarkSolution, _SVR_SOLUTION),
+    Schema("metric_solution", MetricSolution, _METRIC_SOLUTION),
+    Schema("prox_solution", ProxSolution, _METRIC_SOLUTION),
+    Schema(
+        "kernel_weight_solution",
+        KernelWeightSolution,
+        {**_SOLUTION, **_same("kernel_weights", "multiplier", "eigenvectors")},
+    ),
+    Schema("kernel", Kernel, _same("shapes", "weights", "widths")),
+    Schema("base_kernel", BaseKernel, _same("kind", "gamma")),
+    Schema("eigenbasis", Eigenbasis, _same("kernel", "rows", "values", "projection", "shift")),
+    Schema("learned_gram", LearnedGram, _same("learner")),
+    Schema("scaler", Scaler, _same("offset", "scale", "spread", "y_offset", "y_scale")),
+    Schema(
+        "fitted_svr",
+        FittedSVR,
+        {"matrix": "A", **_same("kernel", "C", "rows", "beta", "solution", "n_landmarks")},
+    ),
+    Schema(
+        "step",
+        Step,
+        {
+            **_same("cost", "loss", "stationarity", "step_size", "C"),
+            **_same("svr_certificate", "metric_certificate"),
+        },
+    ),
+    Schema(
+        "descent",
+        Descent,
+        {
+            "matrix": "A",
+            **_same("C", "history", "best", "stop_reason", "svr_solver", "metric_solver"),
+        },
+    ),
+    Schema("level", Level, {"descent": "run", **_same("freedom", "selected", "residuals")}),
+    Schema(
+        "metric_svr_member",
+        Member,
+        {"levels": "_levels", **_SCALER, **_MATRIX, **_C, **_DESCENT, **_ITERATIONS},
+        kind="state",
+    ),
+)
+
+BY_NAME = {schema.name: schema for schema in (*MODELS, *PARTS)}
