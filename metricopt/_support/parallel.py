@@ -2,15 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import joblib
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 from tqdm import tqdm
 
 from metricopt._support import checks
@@ -43,8 +43,47 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_limit_lock = threading.Lock()
-_limits: list[Any] = []
+Counts = dict[LibController, int]
+
+
+def _set_threads(counts: Counts) -> None:
+    for library, count in counts.items():
+        library.set_num_threads(count)
+
+
+def _set_threads_unowned(counts: Counts) -> None:
+    """Set the counts from a thread that then ends.
+
+    In threadpoolctl 3.8, the thread that sets OpenBLAS's count owns it for as long as it lives,
+    and other threads' calls do nothing.
+    """
+    setter = threading.Thread(target=_set_threads, args=(counts,))
+    try:
+        setter.start()
+    except RuntimeError:  # No thread can start, as at the interpreter's exit.
+        _set_threads(counts)
+    else:
+        setter.join()
+
+
+def _limit(setter: Callable[[Counts], None]) -> Counts:
+    """The earlier counts of the libraries that ``setter`` has brought down to one thread."""
+    before = {each: n for each in _blas().lib_controllers if (n := each.num_threads or 1) > 1}
+    if before:
+        setter(dict.fromkeys(before, 1))
+    return {library: count for library, count in before.items() if library.num_threads == 1}
+
+
+@dataclass
+class _SharedLimit:
+    """The process-wide counts to restore, once no thread is inside `one_blas_thread`."""
+
+    counts: Counts = field(default_factory=dict)
+    users: int = 0
+
+
+_shared = _SharedLimit()
+_limit_lock = threading.RLock()  # Garbage collection may close a `run_jobs` while it is held.
 
 
 @contextmanager
@@ -52,20 +91,28 @@ def one_blas_thread(active: bool = True) -> Iterator[None]:
     """Limit BLAS to one thread.
 
     That makes rounding independent of ``n_jobs``, and is faster on small matrices, where NumPy's
-    and SciPy's separate thread pools fight. It is process-wide, so the last one out lifts it.
+    and SciPy's separate thread pools fight. The last one out lifts a process-wide limit. A limit
+    that only this thread can set, because the count is per thread or the caller owns it through
+    ``threadpool_limits``, is lifted by this thread.
     """
     if not active:
         yield
         return
+    own: Counts = {}
     with _limit_lock:
-        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+        _shared.users += 1
     try:
+        with _limit_lock:
+            _shared.counts = {**_limit(_set_threads_unowned), **_shared.counts}
+            own = _limit(_set_threads)
         yield
     finally:
         with _limit_lock:
-            limiter = _limits.pop()
-            if not _limits:
-                limiter.restore_original_limits()
+            _shared.users -= 1
+            _set_threads(own)
+            if _shared.counts and not _shared.users:
+                counts, _shared.counts = _shared.counts, {}
+                _set_threads_unowned(counts)
 
 
 def blas_threads() -> int:
@@ -83,6 +130,25 @@ def _single_threaded(function: Callable[..., Any], arguments: tuple[Any, ...]) -
         return function(*arguments)
 
 
+def _portable(function: Callable[..., object], *arguments: object) -> Callable[[], object]:
+    """A call that plain pickle can send, though it holds a user's lambda."""
+    return joblib.wrap_non_picklable_objects(partial(function, *arguments), keep_wrapper=False)
+
+
+def _run_portably(call: Callable[[], object]) -> Callable[[], object]:
+    result = call()
+    return _portable(lambda: result)
+
+
+def _in_one_batch(
+    function: Callable[..., object], jobs: Iterable[tuple[object, ...]], n_jobs: int | None
+) -> Generator[object, None, None]:
+    """For the "multiprocessing" backend, which cannot stream results and lacks cloudpickle."""
+    calls = (delayed(_run_portably)(_portable(_single_threaded, function, job)) for job in jobs)
+    for result in Parallel(n_jobs=n_jobs, batch_size=1, max_nbytes=None)(calls):
+        yield result()
+
+
 def run_jobs(
     function: Callable[..., Any],
     jobs: Iterable[tuple[Any, ...]],
@@ -97,19 +163,25 @@ def run_jobs(
     ``label`` turns the progress bar on. ``threads`` prefers threads to processes. With a Dask
     backend and ``n_jobs=None``, the whole cluster is used.
     """
-    cluster = on_cluster()
-    pool = Parallel(
-        n_jobs=-1 if cluster and n_jobs is None else n_jobs,
-        return_as="generator",
-        batch_size=1,
-        max_nbytes=None,
-        backend="threading" if threads and not cluster else None,
-    )
-    results = pool(delayed(_single_threaded)(function, job) for job in jobs)
-    try:
-        with tqdm(total=total, desc=label, disable=label is None) as bar:
-            for result in results:
-                bar.update()
-                yield result
-    finally:
-        results.close()  # On Ctrl-C, this is what stops the workers.
+    cluster, (backend, _) = on_cluster(), joblib.parallel.get_active_backend()
+    threaded = not cluster and (threads or getattr(backend, "uses_threads", False))
+    # Worker threads cannot set a limit if the caller owns the count, so it is set here.
+    with one_blas_thread(threaded):
+        if threaded or cluster or backend.supports_return_generator:
+            pool = Parallel(
+                n_jobs=-1 if cluster and n_jobs is None else n_jobs,
+                return_as="generator",
+                batch_size=1,
+                max_nbytes=None,
+                backend="threading" if threads and not cluster else None,
+            )
+            results = pool(delayed(_single_threaded)(function, job) for job in jobs)
+        else:
+            results = _in_one_batch(function, jobs, n_jobs)
+        try:
+            with tqdm(total=total, desc=label, disable=label is None) as bar:
+                for result in results:
+                    bar.update()
+                    yield result
+        finally:
+            results.close()  # On Ctrl-C, this is what stops the workers.

@@ -8,6 +8,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
+from metricopt._support.parallel import one_blas_thread
 from metricopt.geometry.kernels import Kernel
 
 
@@ -64,7 +65,8 @@ def centroids(X: Array, start: Array, L: Array) -> Array:
     E = (X - origin) @ L.T
     for _ in range(3 if L.any() else 0):
         F = (centres - origin) @ L.T
-        nearest = pairwise_distances_argmin(E, F)
+        with one_blas_thread():  # scikit-learn's own limit is not safe across threads.
+            nearest = pairwise_distances_argmin(E, F)
         moves = np.zeros_like(centres)
         np.add.at(moves, nearest, X - centres[nearest])
         centres += moves / np.bincount(nearest, minlength=len(F)).clip(1)[:, None]

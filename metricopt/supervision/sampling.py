@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
+from metricopt._support.parallel import one_blas_thread
 from metricopt.errors import InputError
 
 
@@ -98,7 +99,8 @@ def nearest_pairs(X: Array, codes: Array, k: int, *, same_class: bool) -> Array:
         available = min(k, len(pool) - same_class)
         if available > 0:
             search = NearestNeighbors(n_neighbors=available).fit(X[pool])
-            nearest = search.kneighbors(None if same_class else X[rows], return_distance=False)
+            with one_blas_thread():  # scikit-learn's own limit is not safe across threads.
+                nearest = search.kneighbors(None if same_class else X[rows], return_distance=False)
             found.append(np.column_stack([np.repeat(rows, available), pool[nearest.ravel()]]))
     return np.vstack(found)
 
