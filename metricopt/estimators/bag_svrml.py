@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 
 from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.svrml import LEARNING_RATES, SVRML
+from metricopt.learning.solver_choice import SolverOptions
 
 
 class BagSVRML(RegressorMixin, MetricBagging):
@@ -40,6 +41,7 @@ class BagSVRML(RegressorMixin, MetricBagging):
         scale: bool = True,
         svr_solver: Any = "auto",
         metric_solver: Any = "auto",
+        solver_options: SolverOptions = None,
         n_jobs: int | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
@@ -55,6 +57,7 @@ class BagSVRML(RegressorMixin, MetricBagging):
         self.scale, self.svr_solver, self.metric_solver = scale, svr_solver, metric_solver
         self.n_jobs, self.verbose, self.time_limit = n_jobs, verbose, time_limit
         self.warm_start, self.random_state = warm_start, random_state
+        self.solver_options = solver_options
 
     def _learner(self) -> SVRML:
         own = self.get_params(deep=False)

@@ -1,7 +1,8 @@
 """The classic convex learners, each a recipe behind scikit-learn's interface.
 
-All take ``n_components``, ``scale`` (default False), ``unlabeled``, ``solver``, ``tol`` and
-``random_state``. A ``prior`` is "identity", "covariance" (its inverse) or a matrix in raw units.
+All take ``n_components``, ``scale`` (default False), ``unlabeled``, ``solver``, ``tol``,
+``random_state`` and ``solver_options``: native options for the CVXPY solver that you name, flat or
+under its name. A ``prior`` is "identity", "covariance" (its inverse) or a matrix in raw units.
 All have ``components_``, ``feature_importances_``, ``threshold_``, ``solution_`` and
 ``certificate_``.
 """
@@ -13,13 +14,22 @@ import numpy as np
 from metricopt import recipes
 from metricopt._support.checks import Array
 from metricopt.estimators.supervised import ConvexLearner, as_pairs, default_size
+from metricopt.learning.solver_choice import SolverOptions
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
 
 
 def _common(learner: Any, *values: Any) -> None:
-    names = ("n_components", "scale", "unlabeled", "solver", "tol", "random_state")
+    names = (
+        "n_components",
+        "scale",
+        "unlabeled",
+        "solver",
+        "solver_options",
+        "tol",
+        "random_state",
+    )
     for name, value in zip(names, values, strict=True):
         setattr(learner, name, value)
 
@@ -44,11 +54,12 @@ class MMC(_FromPairs):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.diagonal, self.n_pairs = diagonal, n_pairs
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _problem(self, X: Array, supervision: Any, prior: Any, rng: Any) -> MetricProblem:
         return recipes.mmc(X, as_pairs(supervision), diagonal=self.diagonal)
@@ -68,11 +79,12 @@ class ITML(_FromPairs):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.gamma, self.bounds, self.prior, self.n_pairs = gamma, bounds, prior, n_pairs
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _problem(self, X: Array, supervision: Any, prior: Any, rng: Any) -> MetricProblem:
         return recipes.itml(
@@ -94,11 +106,12 @@ class SDML(_FromPairs):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.balance, self.sparsity, self.prior, self.n_pairs = balance, sparsity, prior, n_pairs
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _problem(self, X: Array, supervision: Any, prior: Any, rng: Any) -> MetricProblem:
         return recipes.sdml(
@@ -118,11 +131,12 @@ class LSML(ConvexLearner):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.prior, self.n_quadruplets = prior, n_quadruplets
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
         size = default_size(self.n_quadruplets, codes, "n_quadruplets", 20)
@@ -146,6 +160,7 @@ class SCML(ConvexLearner):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
@@ -155,7 +170,7 @@ class SCML(ConvexLearner):
             n_neighbors,
             n_impostors,
         )
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
         return Triplets.from_neighbors(X, codes, self.n_neighbors, self.n_impostors, unlabeled=-1)
@@ -178,11 +193,12 @@ class LMNN(ConvexLearner):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.n_neighbors, self.push = n_neighbors, push
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
         return Triplets.from_neighbors(X, codes, self.n_neighbors, unlabeled=-1)
@@ -201,10 +217,11 @@ class RCA(ConvexLearner):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
-        _common(self, n_components, scale, unlabeled, solver, tol, random_state)
+        _common(self, n_components, scale, unlabeled, solver, solver_options, tol, random_state)
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
         return codes

@@ -17,7 +17,7 @@ from metricopt.geometry.eigenbasis import BaseKernel, Eigenbasis, saved_kernel
 from metricopt.geometry.kernels import SHAPES
 from metricopt.geometry.metric import principal_components
 from metricopt.learning.resampling import at_most
-from metricopt.learning.solver_choice import is_auto
+from metricopt.learning.solver_choice import SolverOptions, is_auto, solve_with, with_options
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.supervision.pairs import Pairs
@@ -54,6 +54,8 @@ class KernelLearner(Embedding, Estimator):
         How many pairs to sample from ``y``, which holds classes or real-valued targets.
     n_landmarks : int, None or "auto"
         The eigenvectors come from this many rows; "auto" is at most 2,000, and None is all.
+    solver_options : dict, optional
+        Native options for the CVXPY solver that you name, flat or under that solver's name.
     scale, unlabeled, solver, random_state
 
     Attributes
@@ -76,6 +78,7 @@ class KernelLearner(Embedding, Estimator):
         scale: bool = False,
         unlabeled: Any = None,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         random_state: Any = None,
     ) -> None:
         self.formulation, self.kernel, self.gamma = formulation, kernel, gamma
@@ -83,10 +86,12 @@ class KernelLearner(Embedding, Estimator):
         self.total, self.n_pairs, self.n_landmarks = total, n_pairs, n_landmarks
         self.scale, self.unlabeled = scale, unlabeled
         self.solver, self.random_state = solver, random_state
+        self.solver_options = solver_options
 
     def fit(self, X: Any, y: Any = None, *, pairs: Pairs | None = None) -> Self:
         X = inputs.features(self, X, reset=True, least=2)
         paper = checks.choice(self.formulation, "formulation", ("sdp", "margin_lp", "lp")) == "lp"
+        solver = with_options(self.solver_options, solver=self.solver)["solver"]
         rng = checks.generator(self.random_state)
         pairs = self._sample_pairs(y, len(X), rng) if pairs is None else pairs
         require_rows(pairs, len(X), "pairs", Pairs)
@@ -99,7 +104,7 @@ class KernelLearner(Embedding, Estimator):
         vectors, pairs = basis.vectors(self._scaled(X[used])), pairs.subset(used)
         if paper:
             model = KernelWeightLP(None, pairs, self.total, eigenvectors=vectors)
-            self.solution_: Any = model.solve(self.solver)
+            self.solution_: Any = solve_with(model, solver)
             weights = self.solution_.kernel_weights
             mixing = np.diag(np.sqrt(weights))[:, weights > 1e-9 * self.total]
         else:
@@ -113,7 +118,7 @@ class KernelLearner(Embedding, Estimator):
             problem = MetricProblem(
                 len(lengths), objective + Push(features, pairs), structure=structure
             )
-            self.solution_ = problem.solve(self.solver)
+            self.solution_ = solve_with(problem, solver)
             mixing = (
                 lengths[:, None] * principal_components(self.solution_.A, np.diag(lengths**2)).T
             )

@@ -19,7 +19,7 @@ from metricopt.geometry.psd import factor, psd_matrix
 from metricopt.learning import search
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import at_most, restrict, user_splits
-from metricopt.learning.solver_choice import solve_in_turn, svr_solvers
+from metricopt.learning.solver_choice import SolverOptions, solve_in_turn, svr_solvers, with_options
 from metricopt.models.l2svr_dual import L2SVRDual
 
 
@@ -42,6 +42,8 @@ class L2SVR(Regressor, Estimator):
         `KernelLearner`, which is fitted here unless it already is.
     scale : bool
     solver : for `L2SVRDual`; "auto" is OSQP up to 300 rows and "NEWTON" above
+    solver_options : dict, optional
+        Native options for the CVXPY solver that you name, flat or under that solver's name.
     n_landmarks : int, None or "auto"
         "auto" is exact up to 8,000 rows and uses `LandmarkSVR` above. None is always exact.
     cv : splitter, int or list of splits, optional
@@ -64,6 +66,7 @@ class L2SVR(Regressor, Estimator):
         kernel: Any = "rbf",
         scale: bool = True,
         solver: Any = "auto",
+        solver_options: SolverOptions = None,
         n_landmarks: Any = "auto",
         cv: Any = None,
         random_state: Any = 0,
@@ -71,6 +74,7 @@ class L2SVR(Regressor, Estimator):
         self.C, self.epsilon, self.metric, self.gamma = C, epsilon, metric, gamma
         self.kernel, self.scale, self.solver = kernel, scale, solver
         self.n_landmarks, self.cv, self.random_state = n_landmarks, cv, random_state
+        self.solver_options = solver_options
 
     @property
     def _precomputed(self) -> bool:
@@ -85,6 +89,7 @@ class L2SVR(Regressor, Estimator):
         """A weight of k is the same as k copies of the row, and rows of zero weight are dropped."""
         X = inputs.features(self, X, reset=True)
         y = inputs.targets(self, y, len(X))
+        solver = with_options(self.solver_options, solver=self.solver)["solver"]
         weights = checks.weights(sample_weight, "sample_weight", len(y))
         self._kept = kept = np.flatnonzero(weights)
         splits = restrict(user_splits(self.cv, X, y, groups), kept)
@@ -111,7 +116,7 @@ class L2SVR(Regressor, Estimator):
             )
             self.C_ = search.best_C(K[np.ix_(rows, rows)], *held_out)[0] if grid[1:] else grid[0]
             model = L2SVRDual(K, y, self.C_, epsilon, sample_weight=weights, check_kernel=False)
-            self.solution_ = solve_in_turn(model, svr_solvers(self.solver, len(y)))
+            self.solution_ = solve_in_turn(model, svr_solvers(solver, len(y)))
             self.certificate_, self.n_landmarks_, self._svr = self.solution_.certificate, None, None  # type: ignore[assignment]
         else:
             n_landmarks, kernel = landmark_count(self.n_landmarks, len(y)), Kernel.of(self.kernel)
@@ -124,7 +129,7 @@ class L2SVR(Regressor, Estimator):
                 self.gamma_, C = search.best_width(
                     E, held_out[0], kernel, *held_out[1:], widths=widths
                 )
-            options: Any = {"solver": self.solver, "n_landmarks": n_landmarks, "rng": rng}
+            options: Any = {"solver": solver, "n_landmarks": n_landmarks, "rng": rng}
             keep_svr(
                 self,
                 fit_svr(

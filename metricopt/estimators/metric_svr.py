@@ -26,7 +26,7 @@ from metricopt.learning.closed_form import split_residuals
 from metricopt.learning.copies import remembering
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import Sampler, sample_size
-from metricopt.learning.solver_choice import is_auto
+from metricopt.learning.solver_choice import SolverOptions, is_auto
 
 MEMBER_ROWS = (400, 2000)
 
@@ -78,6 +78,9 @@ class MetricSVR(RegressorMixin, MetricBagging):
         Whether to standardise the features and the target inside.
     svr_solver, metric_solver
         "auto" is the fastest: closed forms in the members, and "NEWTON" at the end.
+    solver_options : dict, optional
+        Native options for the CVXPY solvers that you name. A flat dict goes to each of them, and
+        ``{"OSQP": {...}, "SCS": {...}}`` gives each its own.
     n_jobs : int, optional
         Members run in parallel through joblib. The result does not depend on it.
     verbose : bool
@@ -117,6 +120,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
         scale: bool = True,
         svr_solver: Any = "auto",
         metric_solver: Any = "auto",
+        solver_options: SolverOptions = None,
         n_jobs: int | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
@@ -131,6 +135,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
         self.svr_solver, self.metric_solver = svr_solver, metric_solver
         self.n_jobs, self.verbose, self.time_limit = n_jobs, verbose, time_limit
         self.warm_start, self.random_state = warm_start, random_state
+        self.solver_options = solver_options
 
     def _sampler(self, n_rows: int, splits: Any) -> Sampler:
         automatic = is_auto(self.max_samples)
@@ -202,7 +207,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
             kernel,
             C,
             setup.epsilon * scaler.y_scale,
-            solver="NEWTON" if is_auto(self.svr_solver) else self.svr_solver,
+            solver="NEWTON" if is_auto(setup.svr_solver) else setup.svr_solver,
             n_landmarks=count,
             rng=sampler.rng(5),
             n_jobs=self.n_jobs,

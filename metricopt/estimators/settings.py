@@ -11,7 +11,7 @@ from metricopt.errors import InputError
 from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.solver_choice import is_auto
+from metricopt.learning.solver_choice import is_auto, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.solvers.registry import as_solver
 from metricopt.terms.base import Term, as_term
@@ -56,6 +56,10 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
     for name in ("svr_solver", "metric_solver"):
         if not is_auto(given[name]):
             as_solver(given[name])
+    solvers = {name: given[name] for name in ("svr_solver", "metric_solver")}
+    # Quasi-Newton steps solve no MetricProx, so options for its solver would do nothing.
+    in_use = {"svr_solver": given["svr_solver"]} if descent == "lbfgs" else solvers
+    solvers |= with_options(estimator.solver_options, **in_use)
     rates = checks.array(np.atleast_1d(given["learning_rates"]), "learning_rates", (None,))
     return Setup(
         start=start,
@@ -69,6 +73,6 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
         learn_C=bool(given["learn_C"]),
         max_iter=checks.count(given["max_iter"], "max_iter"),
         tol=checks.number(given["tol"], "tol", zero=True),
-        svr_solver=given["svr_solver"],
-        metric_solver=given["metric_solver"],
+        svr_solver=solvers["svr_solver"],
+        metric_solver=solvers["metric_solver"],
     )

@@ -13,6 +13,7 @@ from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric
 from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.psd import psd_matrix
+from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.supervision import sampling
 from metricopt.supervision.comparisons import Comparisons, ImpliedTriplets, Quadruplets, Triplets
@@ -45,6 +46,7 @@ class ConvexLearner(LearnedMetric, Estimator):
     """Subclasses say how labels become supervision, and which problem it makes."""
 
     solver: Any
+    solver_options: SolverOptions
     tol: float
     random_state: Any
 
@@ -67,6 +69,7 @@ class ConvexLearner(LearnedMetric, Estimator):
     ) -> Self:
         """Learn from class labels ``y``, or from one of the supervision objects."""
         raw = inputs.features(self, X, reset=True, least=2)
+        solver = with_options(self.solver_options, solver=self.solver)["solver"]
         scaler = self._fit_scaler(raw, None)
         X, rng = scaler.features(raw), checks.generator(self.random_state)
         given = [each for each in (pairs, triplets, quadruplets) if each is not None]
@@ -79,7 +82,7 @@ class ConvexLearner(LearnedMetric, Estimator):
             codes = class_codes(self, y, len(X))
             supervision = self._from_labels(X, codes, rng)
         problem = self._problem(X, supervision, self._prior(X, scaler), rng)
-        self.solution_ = problem.solve(self.solver, tol=self.tol)
+        self.solution_ = solve_with(problem, solver, self.tol)
         self.certificate_, self.solver_ = self.solution_.certificate, self.solution_.solver
         self.n_iter_ = max(self.solution_.n_iter, 1)
         self._keep_metric(scaler.to_raw(self.solution_.A), raw)

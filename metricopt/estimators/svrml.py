@@ -17,6 +17,7 @@ from metricopt.learning.algorithm import Setup
 from metricopt.learning.bagging import Share
 from metricopt.learning.final_fit import FittedSVR, fit_svr, landmark_count
 from metricopt.learning.resampling import MEMBER_ROWS, Sampler, Split, user_splits
+from metricopt.learning.solver_choice import SolverOptions
 
 LEARNING_RATES = (0.3, 3.0, 30.0)
 
@@ -54,6 +55,9 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         Features to [0, 1] and the target to unit variance, as the start A = I needs.
     svr_solver, metric_solver
         "auto" is OSQP and SCS up to 300 rows (and 30 features), and structured solvers above.
+    solver_options : dict, optional
+        Native options for the CVXPY solvers that you name. A flat dict goes to each of them, and
+        ``{"OSQP": {...}, "SCS": {...}}`` gives each its own.
     n_components, n_landmarks, cv, time_limit, random_state : as in `MetricSVR`
 
     Attributes
@@ -87,6 +91,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         scale: bool = True,
         svr_solver: Any = "auto",
         metric_solver: Any = "auto",
+        solver_options: SolverOptions = None,
         time_limit: float | None = None,
         random_state: Any = None,
     ) -> None:
@@ -97,6 +102,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         self.cv, self.n_components, self.n_landmarks = cv, n_components, n_landmarks
         self.scale, self.svr_solver, self.metric_solver = scale, svr_solver, metric_solver
         self.time_limit, self.random_state = time_limit, random_state
+        self.solver_options = solver_options
 
     def fit(
         self, X: Any, y: Any, *, groups: Any = None, X_val: Any = None, y_val: Any = None

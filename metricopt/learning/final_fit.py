@@ -15,7 +15,7 @@ from metricopt.geometry.landmarks import Expansion, centroids
 from metricopt.geometry.psd import factor
 from metricopt.learning.closed_form import RidgeSystem
 from metricopt.learning.resampling import at_most
-from metricopt.learning.solver_choice import is_auto, solve_in_turn, svr_solvers
+from metricopt.learning.solver_choice import is_auto, solve_in_turn, solve_with, svr_solvers
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
 
@@ -98,7 +98,7 @@ def fit_svr(
             rows = centroids(np.asarray(X[pool], dtype=float), rows, factor(A))
         options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
         landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
-        solution = landmark.solve("NEWTON" if is_auto(solver) else solver)
+        solution = solve_with(landmark, "NEWTON" if is_auto(solver) else solver)
         if leave_out:
             # A landmark keeps its own basis function when left out, so other rows are fairer.
             others = np.delete(np.arange(len(y)), chosen if 2 * len(chosen) <= len(y) else [])
