@@ -19,6 +19,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.svm import SVR
+from sklearn.utils.metadata_routing import MetadataRequest
 
 import metricopt as mo
 from metricopt._support.tables import Named
@@ -73,6 +74,8 @@ def assert_same(loaded, original, where="model"):
     elif isinstance(original, list | tuple):
         for k, pair in enumerate(zip(loaded, original, strict=True)):
             assert_same(*pair, f"{where}[{k}]")
+    elif isinstance(original, MetadataRequest):  # It refers back to its estimator.
+        assert repr(loaded) == repr(original), where
     elif hasattr(original, "__dict__"):
         assert type(loaded) is type(original), where
         assert_same(state(loaded), state(original), where)
@@ -222,6 +225,7 @@ def test_metadata_requests_and_the_output_container_survive(tmp_path):
         model = mo.SVRML(**FAST).set_fit_request(groups="site", X_val=False)
         model.set_score_request(sample_weight=True).set_output(transform="pandas").fit(X, y)
     loaded = reloaded(model, tmp_path)
+    assert_same(loaded, model)
     for each_one in (loaded, clone(loaded)):
         routing = each_one.get_metadata_routing()
         assert routing.fit.requests == {"groups": "site", "X_val": False, "y_val": None}
