@@ -3,7 +3,7 @@
 A model states a problem, a solver proposes an answer, and a certificate judges it.
 """
 
-from metricopt import plot, recipes, testing
+from metricopt import forms, pieces, plot, recipes, testing
 from metricopt.certificates.certificate import Certificate
 from metricopt.compare import compare_solvers
 from metricopt.errors import (
@@ -37,10 +37,9 @@ from metricopt.models.l2svr_dual import L2SVRDual
 from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
-from metricopt.models.model import Model
+from metricopt.models.model import Model, available_solvers
 from metricopt.models.solution import Solution
-from metricopt.solvers.protocol import Candidate, Solver
-from metricopt.solvers.registry import available_solvers
+from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
 from metricopt.storage import load, save
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
@@ -68,6 +67,7 @@ __all__ = [
     "EigenvalueBounds",
     "ExcludeFeatures",
     "FileFormatError",
+    "FormSolver",
     "Frobenius",
     "Hinge",
     "ITML",
@@ -94,6 +94,7 @@ __all__ = [
     "MetricProx",
     "MetricSVR",
     "Model",
+    "Monitor",
     "NegLogDet",
     "NonConvexError",
     "Pairs",
@@ -121,8 +122,10 @@ __all__ = [
     "ValidationLoss",
     "available_solvers",
     "compare_solvers",
+    "forms",
     "leave_one_out_residuals",
     "load",
+    "pieces",
     "plot",
     "recipes",
     "save",

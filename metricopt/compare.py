@@ -11,10 +11,11 @@ from metricopt._support import checks
 from metricopt._support.tables import Table, Tabular, unique_names
 from metricopt.certificates.certificate import describe_failures
 from metricopt.errors import InputError, UnsupportedSolverError
-from metricopt.models.model import Model
+from metricopt.forms.program import Program
+from metricopt.models.model import Model, available_solvers
 from metricopt.models.solution import Solution
 from metricopt.solvers.bridge import CvxpySolver
-from metricopt.solvers.registry import as_solver, available_solvers, why_not
+from metricopt.solvers.policy import Whole, as_solver, form_for, is_auto, why_not
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class SolverRun:
     def ok(self) -> bool:
         return self.status == "certified"
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         solution = self.solution
         return {
             "solver": self.solver,
@@ -79,9 +80,9 @@ class Comparison(Tabular):
         """A pandas DataFrame with a row for each solver."""
         import pandas
 
-        return pandas.DataFrame([run._record() for run in self])
+        return pandas.DataFrame([run.record() for run in self])
 
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         header = (
             "solver",
             "status",
@@ -96,7 +97,7 @@ class Comparison(Tabular):
         rows = [
             [
                 "" if value != value else format(value, style)
-                for value, style in zip(run._record().values(), formats, strict=True)
+                for value, style in zip(run.record().values(), formats, strict=True)
             ]
             for run in self
         ]
@@ -105,7 +106,7 @@ class Comparison(Tabular):
 
 def compare_solvers(
     model: Model[Any],
-    solvers: Iterable[Any] | None = None,
+    solvers: Iterable[object] | None = None,
     *,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -123,7 +124,7 @@ def compare_solvers(
     if not isinstance(model, Model):
         raise InputError(f"model must be a metricopt model, not {type(model).__name__}.")
     limits = {
-        "tol": model._tolerance(tol),
+        "tol": model.tolerance(tol),
         "max_iter": None if max_iter is None else checks.count(max_iter, "max_iter"),
         "time_limit": None if time_limit is None else checks.number(time_limit, "time_limit"),
     }
@@ -131,23 +132,26 @@ def compare_solvers(
         solvers = available_solvers(model)
     chosen = [solvers] if isinstance(solvers, str) else list(solvers)
     names = unique_names(map(_name, chosen))
-    runs = (_run(model._cold(), *pair, limits) for pair in zip(chosen, names, strict=True))
+    runs = (_run(model.rebuilt({}), *pair, limits) for pair in zip(chosen, names, strict=True))
     return Comparison(f"Solvers on {type(model).__name__}", runs)
 
 
-def _name(solver: Any) -> str:
+def _name(solver: object) -> str:
     name = solver.upper() if isinstance(solver, str) else getattr(solver, "name", repr(solver))
     return str(name() if callable(name) and not isinstance(solver, type) else name)
 
 
-def _run(model: Model[Any], choice: Any, name: str, limits: dict[str, Any]) -> SolverRun:
+def _run(model: Model[Any], choice: object, name: str, limits: dict[str, Any]) -> SolverRun:
     try:
         started = time.perf_counter()
-        solver: Any = choice if name == "AUTO" else as_solver(choice)
-        if name != "AUTO" and not solver.supports(model):
-            return SolverRun(name, "not applicable", why_not(solver, model))
-        if isinstance(solver, CvxpySolver):
-            solver.compile(model)
+        solver = choice
+        if not is_auto(choice):
+            solver = as_solver(choice)
+            form = form_for(solver, [*model.forms(), Whole(model)])
+            if form is None:
+                return SolverRun(name, "not applicable", why_not(solver, model))
+            if isinstance(solver, CvxpySolver) and isinstance(form, Program):
+                solver.compile(form)
         compiled = time.perf_counter()
         solution = model.solve(solver, check="off", **limits)
         times = compiled - started, time.perf_counter() - compiled

@@ -34,7 +34,7 @@ def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:
     cost.
     """
     X = supervised_rows(X, pairs, Pairs)
-    within = Pull(X, pairs, reduction="sum").formula(X.shape[1]).linear
+    within = Pull(X, pairs, reduction="sum").piece(X.shape[1]).G
     budget = Linear(_fill_null(within, X, len(pairs.similar))).named("similar distances")
     objective = Spread(X, pairs, reduction="sum")
     structure = "diagonal" if diagonal else "full"

@@ -17,8 +17,8 @@ from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model
 from metricopt.models.solution import Solution
+from metricopt.solvers.policy import as_solver
 from metricopt.solvers.protocol import Candidate
-from metricopt.solvers.registry import as_solver
 from metricopt.supervision.pairs import Pairs
 from metricopt.terms.losses import Pull, Push
 from metricopt.terms.penalties import RowSparsity, Trace
@@ -31,7 +31,7 @@ def assert_optimal(
     solution: Solution | Candidate | None = None,
     *,
     tol: float | None = None,
-    **answer: Any,
+    **answer: object,
 ) -> Certificate:
     """Fail, naming each broken condition and its residual, unless the answer is optimal.
 
@@ -51,7 +51,7 @@ def assert_optimal(
     return certificate
 
 
-def check_solver(solver: Any, *, tol: float | None = None) -> list[str]:
+def check_solver(solver: object, *, tol: float | None = None) -> list[str]:
     """Run a solver on hard cases of each model that it supports, and return the cases' names.
 
     Fails with every case that it got wrong or crashed on, or if it supports none.

@@ -10,7 +10,9 @@ ROWS = [
     ["errors"],
     ["_support"],
     ["geometry", "supervision"],
+    ["pieces"],
     ["terms"],
+    ["forms"],
     ["certificates"],
     ["solvers"],
     ["models"],
@@ -34,13 +36,13 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", [layer for layer in RANK if layer != "__init__"])
 def test_a_layer_imports_only_from_the_rows_above(layer):
-    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/*.py")]
+    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:
         for name in imports(path):
             if name[0] == "metricopt":
                 assert name[1] == layer or RANK[name[1]] < RANK[layer], (path, name)
-            assert name[0] != "cvxpy" or RANK[layer] >= RANK["terms"], path
+            assert name[0] != "cvxpy" or RANK[layer] >= RANK["pieces"], path
 
 
 def test_every_module_is_in_a_layer():

@@ -69,14 +69,14 @@ class Table:
 class Tabular:
     """Prints as its tables, in a terminal and in a notebook."""
 
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(table.text() for table in self._tables())
+        return "\n".join(table.text() for table in self.tables())
 
     def _repr_html_(self) -> str:
-        return "".join(table.html() for table in self._tables())
+        return "".join(table.html() for table in self.tables())
 
 
 def summary(value: Any) -> str:

@@ -1,1 +1,1 @@
-"""Residuals from a problem's data, a candidate and its multipliers. These only check."""
+"""The judgement: residuals from a form, an answer and its multipliers. It sees no solver."""

@@ -1,7 +1,7 @@
 """The verdict on an answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Certificate(Tabular):
     proven : bool
         Whether ``bound`` holds, up to rounding, however large the optimal answer is. If not, the
         verdict rests on the residuals alone.
+    bound_solver : str
+        The solver that was run for the bound, because the answer came without multipliers that
+        give one. Empty if none was.
     """
 
     residuals: Mapping[str, float]
@@ -33,12 +36,15 @@ class Certificate(Tabular):
     objective: float = np.nan
     bound: float = -np.inf
     proven: bool = False
+    bound_solver: str = ""
 
     def __post_init__(self) -> None:
-        ordered = ((key, float(self.residuals[key])) for key in CONDITIONS if key in self.residuals)
+        keys = [*(key for key in CONDITIONS if key in self.residuals), *self.residuals]
+        ordered = ((key, float(self.residuals[key])) for key in keys)
         object.__setattr__(self, "residuals", Named(ordered))
         for name in ("objective", "bound"):
             object.__setattr__(self, name, float(getattr(self, name)))
+        object.__setattr__(self, "proven", bool(self.proven))
 
     @classmethod
     def of_non_finite(cls, tol: float) -> "Certificate":
@@ -51,22 +57,26 @@ class Certificate(Tabular):
 
     @property
     def ok(self) -> bool:
-        return not self.failures
+        return bool(self.residuals) and not self.failures
 
     @property
     def worst(self) -> float:
         """The largest residual."""
-        return float(np.max(list(self.residuals.values())))
+        return float(
+            np.nan_to_num(np.max([*self.residuals.values()] or np.inf), nan=np.inf, posinf=np.inf)
+        )
 
     def __bool__(self) -> bool:
         return self.ok
 
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         rows = [
             (key, f"{value:.1e}", f"{self.tol:.1e}", "FAILED" if key in self.failures else "ok")
             for key, value in self.residuals.items()
         ]
-        title = f"Certificate: {'optimal' if self.ok else 'NOT optimal'}"
+        basis = "proven bound" if self.proven else "bound not proven: judged by the residuals alone"
+        source = f"; {self.bound_solver} was run for the bound" * bool(self.bound_solver)
+        title = f"Certificate: {'optimal' if self.ok else 'NOT optimal'} ({basis}{source})"
         return [Table(title, ("condition", "residual", "tolerance", ""), rows)]
 
 
@@ -78,15 +88,3 @@ def describe_failures(certificate: Certificate) -> str:
 def ratio(residual: float, size: float) -> float:
     """residual / size, where no residual passes even at size zero."""
     return 0.0 if residual == 0 else float(residual / size) if size > 0 else np.inf
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A lower bound, with the residuals of the multipliers that prove it.
-
-    ``slack`` is their complementarity, in the objective's units.
-    """
-
-    value: float = -np.inf
-    slack: float = np.inf
-    residuals: dict[str, float] = field(default_factory=lambda: {"dual_feasibility": np.inf})

@@ -22,4 +22,4 @@ def certify_simplex(
         "complementarity": np.abs(reduced) @ np.abs(weights) / (total * size),
         "gap": abs(objective - bound) / (total * size),
     }
-    return Certificate(residuals, tol, objective, bound)
+    return Certificate(residuals, tol, objective, bound, proven=True)

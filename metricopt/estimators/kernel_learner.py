@@ -17,9 +17,10 @@ from metricopt.geometry.eigenbasis import BaseKernel, Eigenbasis, saved_kernel
 from metricopt.geometry.kernels import SHAPES
 from metricopt.geometry.metric import principal_components
 from metricopt.learning.resampling import at_most
-from metricopt.learning.solver_choice import SolverOptions, is_auto, solve_with, with_options
+from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.metric_problem import MetricProblem
+from metricopt.solvers.policy import is_auto
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows
 from metricopt.terms.losses import Pull, Push

@@ -19,7 +19,7 @@ from metricopt.geometry.psd import factor, psd_matrix
 from metricopt.learning import search
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import at_most, restrict, user_splits
-from metricopt.learning.solver_choice import SolverOptions, solve_in_turn, svr_solvers, with_options
+from metricopt.learning.solver_choice import SolverOptions, solve_with, svr_solver, with_options
 from metricopt.models.l2svr_dual import L2SVRDual
 
 
@@ -116,7 +116,7 @@ class L2SVR(Regressor, Estimator):
             )
             self.C_ = search.best_C(K[np.ix_(rows, rows)], *held_out)[0] if grid[1:] else grid[0]
             model = L2SVRDual(K, y, self.C_, epsilon, sample_weight=weights, check_kernel=False)
-            self.solution_ = solve_in_turn(model, svr_solvers(solver, len(y)))
+            self.solution_ = solve_with(model, svr_solver(solver, len(y)))
             self.certificate_, self.n_landmarks_, self._svr = self.solution_.certificate, None, None  # type: ignore[assignment]
         else:
             n_landmarks, kernel = landmark_count(self.n_landmarks, len(y)), Kernel.of(self.kernel)

@@ -26,7 +26,8 @@ from metricopt.learning.closed_form import split_residuals
 from metricopt.learning.copies import remembering
 from metricopt.learning.final_fit import fit_svr, landmark_count
 from metricopt.learning.resampling import Sampler, sample_size
-from metricopt.learning.solver_choice import SolverOptions, is_auto
+from metricopt.learning.solver_choice import SolverOptions
+from metricopt.solvers.policy import is_auto
 
 MEMBER_ROWS = (400, 2000)
 

@@ -11,9 +11,9 @@ from metricopt.errors import InputError
 from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.solver_choice import is_auto, with_options
+from metricopt.learning.solver_choice import with_options
 from metricopt.models.metric_problem import MetricProblem
-from metricopt.solvers.registry import as_solver
+from metricopt.solvers.policy import as_solver, is_auto
 from metricopt.terms.base import Term, as_term
 from metricopt.terms.constraints import Rescaled, as_constraints
 from metricopt.terms.penalties import RowSparsity, Trace
@@ -43,7 +43,7 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
     )
     smooth = not constraints and all(type(term) is Trace for _, term in penalty.parts())
     plain = smooth and all(isinstance(weight, float) for weight, _ in penalty.parts())
-    if not plain and MetricProblem(d, penalty, constraints)._parameters:
+    if not plain and MetricProblem(d, penalty, constraints).parameters():
         raise InputError(
             "A cp.Parameter does not survive clone, so estimators refuse it. Put a number in "
             "penalty and constraints, and vary it with alpha or GridSearchCV."

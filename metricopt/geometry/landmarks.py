@@ -76,12 +76,13 @@ def centroids(X: Array, start: Array, L: Array) -> Array:
 def block_gradient(
     expansion: Expansion, X: Array, y: Array, costs: Array, coefficients: Array, epsilon: float
 ) -> tuple[Array, Array]:
-    """The residuals r, and K' (costs * the part of r outside the tube)."""
-    r, total = np.empty(len(X)), np.zeros(len(coefficients))
+    """The residuals r; and K' times costs * the part of r outside the tube, and those costs."""
+    r, total = np.empty(len(X)), np.zeros((2, len(coefficients)))
     for rows in row_blocks(len(X), len(coefficients), 2**18):
         K = expansion.gram(X[rows])
         r[rows] = y[rows] - K @ coefficients
-        total += (costs[rows] * (r[rows] - r[rows].clip(-epsilon, epsilon))) @ K
+        outside = r[rows] - r[rows].clip(-epsilon, epsilon)
+        total += (costs[rows] * np.array([outside, outside != 0])) @ K
     return r, total
 
 

@@ -1,85 +1,218 @@
-"""Linear functions of the metric matrix, kept in factored form."""
+"""Linear functions of the metric matrix, kept in factored form.
 
-from dataclasses import dataclass
+None of them holds a row of d^2 numbers: only ``features`` builds those, for solvers that want them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from metricopt._support.checks import Array
-from metricopt.geometry.psd import balanced_eigh, symmetric_part
+from metricopt.geometry.frame import Frame
+from metricopt.geometry.psd import symmetric_part
 
 
 @dataclass(frozen=True, eq=False)
-class LinearMap:
-    """The map A -> mix @ [left[k]' A right[k] for each k].
+class OuterSum:
+    """The symmetric matrix sum(values[k] v v') over the rows v of ``vectors``.
+
+    ``sizes`` are the values before any cancellation, so they say what counts as rounding error.
+    """
+
+    vectors: Array
+    values: Array
+    sizes: Array
+
+    @classmethod
+    def of(cls, G: Array, scale: Array) -> "OuterSum":
+        """From the matrix itself. ``scale`` is the typical root of the diagonal that it meets."""
+        diagonal = np.diag(G)
+        if np.count_nonzero(G) == np.count_nonzero(diagonal):
+            return cls(np.eye(len(G)), diagonal, np.abs(diagonal))
+        # Balancing by the diagonal keeps small entries accurate, as far as the diagonal covers G.
+        roots = np.sqrt(np.abs(diagonal))
+        uncovered = (np.abs(G) - 2 * np.outer(roots, roots)).clip(0)
+        s = np.sqrt(roots**2 + uncovered @ scale / scale)
+        divisor = np.where(s > 0, s, 1.0)
+        values, vectors = np.linalg.eigh(G / np.outer(divisor, divisor))
+        values *= np.abs(values) > 2e-15 * np.abs(values).sum()
+        return cls(vectors.T * s, values, np.abs(values))
+
+    @classmethod
+    def stack(cls, parts: Sequence["OuterSum"], d: int) -> "OuterSum":
+        return cls(
+            np.vstack([np.empty((0, d)), *(part.vectors for part in parts)]),
+            np.concatenate([[], *(part.values for part in parts)]),
+            np.concatenate([[], *(part.sizes for part in parts)]),
+        )
+
+    def scaled(self, factor: float) -> "OuterSum":
+        return OuterSum(self.vectors, factor * self.values, abs(factor) * self.sizes)
+
+    def root(self, share: Array | float = 1.0) -> Array:
+        """R such that R'R lies above both the matrix and its negative."""
+        sizes = self.sizes * share
+        return self.vectors[sizes > 0] * np.sqrt(sizes[sizes > 0])[:, None]
+
+    def squares(self, A: Array) -> Array:
+        """v'Av for each vector."""
+        return np.einsum("kd,kd->k", self.vectors @ A, self.vectors)
+
+    def matrix(self) -> Array:
+        return symmetric_part((self.vectors.T * self.values) @ self.vectors)
+
+    def seen_from(self, frame: Frame) -> Array:
+        """``frame.pull_back(matrix())``, but accurate along directions in which it is tiny."""
+        V = self.vectors @ frame.basis
+        if frame.pattern is None:
+            return self.values @ V**2
+        return symmetric_part((V.T * self.values) @ V) * frame.pattern
+
+
+class LinearMap(ABC):
+    """A vector of linear functions of a symmetric matrix."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __call__(self, A: Array) -> Array: ...
+
+    @abstractmethod
+    def adjoint(self, multipliers: Array) -> Array:
+        """The symmetric G with <G, A> = multipliers @ self(A)."""
+
+    @abstractmethod
+    def outer_sum(self, multipliers: Array, scale: Array) -> OuterSum:
+        """The adjoint, in factored form."""
+
+    @abstractmethod
+    def features(self, frame: Frame) -> Array:
+        """F with self(frame.matrix(B)) = F @ B[frame.entries]."""
+
+    def spread(self) -> Array | float:
+        return 0.0
+
+    @abstractmethod
+    def signs(self) -> Array:
+        """For each function 1 if it is never negative on the PSD cone, -1 if never positive."""
+
+
+@dataclass(frozen=True, eq=False)
+class Distances(LinearMap):
+    """The map A -> mix @ [v'Av for each row v of ``vectors``].
 
     A triplet's q(i, j) - q(i, l) is one row of ``mix``, so shared pairs are stored once.
     """
 
-    left: Array
-    right: Array
+    vectors: Array
     mix: sparse.csr_array
 
     @classmethod
-    def quadratic(cls, vectors: Array, signs: Array | float = 1.0) -> "LinearMap":
+    def of(cls, vectors: Array, signs: Array | float = 1.0) -> "Distances":
         """A -> signs * v'Av for each row v."""
-        return cls(vectors, vectors, sparse.diags_array(signs * np.ones(len(vectors))).tocsr())
+        n = len(vectors)
+        entries = signs * np.ones(n), np.arange(n), np.arange(n + 1)
+        return cls(vectors, sparse.csr_array(entries, shape=(n, n)))
 
     @classmethod
-    def contrasts(cls, X: Array, near: Array, far: Array) -> "LinearMap":
-        """A -> q(near pair) - q(far pair)."""
+    def contrasts(cls, X: Array, near: Array, far: Array) -> "Distances":
+        """A -> q(near pair) - q(far pair), for pairs of row indices."""
         both = np.vstack([near, far])
         codes, column = np.unique(both[:, 0] * len(X) + both[:, 1], return_inverse=True)
         vectors = X[codes // len(X)] - X[codes % len(X)]
         entries = np.repeat([1.0, -1.0], len(near)), (np.tile(np.arange(len(near)), 2), column)
-        return cls(vectors, vectors, sparse.csr_array(entries, shape=(len(near), len(codes))))
+        return cls(vectors, sparse.csr_array(entries, shape=(len(near), len(codes))))
 
     @classmethod
-    def entries(cls, d: int, i: Array, j: Array) -> "LinearMap":
-        """A -> A[i, j]."""
-        return cls(np.eye(d)[i], np.eye(d)[j], sparse.eye_array(len(i), format="csr"))
-
-    @classmethod
-    def inner_product(cls, G: Array) -> "LinearMap":
-        """A -> [<G, A>]."""
-        values, vectors, s = balanced_eigh(G)
-        return cls(vectors.T * s, vectors.T * s, sparse.csr_array(values[None]))
-
-    @classmethod
-    def stack(cls, maps: list["LinearMap"]) -> "LinearMap":
+    def stack(cls, maps: Sequence["Distances"]) -> "Distances":
         mix = sparse.csr_array(sparse.block_diag([each.mix for each in maps]))
-        return cls(np.vstack([m.left for m in maps]), np.vstack([m.right for m in maps]), mix)
+        return cls(np.vstack([each.vectors for each in maps]), mix)
 
     def __len__(self) -> int:
         return int(self.mix.shape[0])
 
     def __call__(self, A: Array) -> Array:
-        return self.mix @ np.einsum("kd,kd->k", self.left @ A, self.right)
+        return self.mix @ np.einsum("kd,kd->k", self.vectors @ A, self.vectors)
 
     def adjoint(self, multipliers: Array) -> Array:
-        """The symmetric G with <G, A> = multipliers @ self(A)."""
-        return symmetric_part((self.left.T * (multipliers @ self.mix)) @ self.right)
+        return symmetric_part((self.vectors.T * self._spread(multipliers)) @ self.vectors)
 
-    def envelope(self, multipliers: Array) -> Array:
-        """A PSD matrix above both the adjoint and its negative: its size without cancellation."""
-        sizes = np.abs(multipliers) @ abs(self.mix) / 2
-        return (self.left.T * sizes) @ self.left + (self.right.T * sizes) @ self.right
+    def outer_sum(self, multipliers: Array, scale: Array) -> OuterSum:
+        return OuterSum(self.vectors, self._spread(multipliers), self._spread(multipliers, True))
 
-    def scaled(self, factors: Array | float) -> "LinearMap":
-        rows = sparse.diags_array(factors * np.ones(len(self)))
-        return LinearMap(self.left, self.right, (rows @ self.mix).tocsr())
+    def _spread(self, multipliers: Array, absolute: bool = False) -> Array:
+        """multipliers @ mix, without the cost of transposing a sparse matrix."""
+        shares = np.repeat(multipliers, np.diff(self.mix.indptr)) * self.mix.data
+        shares = np.abs(shares) if absolute else shares
+        return np.bincount(self.mix.indices, shares, len(self.vectors))
 
-    def take(self, rows: Array) -> "LinearMap":
+    def features(self, frame: Frame) -> Array:
+        (i, j), V = frame.entries, self.vectors @ frame.basis
+        products = V.take(i, axis=1) * V.take(j, axis=1)
+        products *= np.where(i == j, 1.0, 2.0)
+        return self.mix @ products
+
+    def signs(self) -> Array:
+        rows = np.repeat(np.arange(len(self)), np.diff(self.mix.indptr))
+        up, down = (np.bincount(rows, sign * self.mix.data > 0, len(self)) > 0 for sign in (1, -1))
+        return up * 1.0 - down
+
+    def spread(self) -> Array:
+        return np.einsum("kd,kd->d", self.vectors, self.vectors) / len(self.vectors)
+
+    def scaled(self, factors: Array) -> "Distances":
+        return replace(self, mix=(sparse.diags_array(factors) @ self.mix).tocsr())
+
+    def take(self, rows: Array) -> "Distances":
         mix = self.mix[rows]
         used = np.unique(mix.indices)
-        return LinearMap(self.left[used], self.right[used], mix[:, used])
+        return Distances(self.vectors[used], mix[:, used])
 
-    def features(self, i: Array, j: Array, basis: Array | None = None) -> Array:
-        """F with self(A) = F @ B[i, j], for A = basis B basis' and B symmetric, zero elsewhere."""
-        U, V = (self.left, self.right) if basis is None else (self.left @ basis, self.right @ basis)
-        products = U.take(i, axis=1) * V.take(j, axis=1)
-        if self.left is self.right:
-            products *= np.where(i == j, 1.0, 2.0)
-        else:
-            products += U.take(j, axis=1) * V.take(i, axis=1) * (i != j)
-        return self.mix @ products
+
+@dataclass(frozen=True, eq=False)
+class Entries(LinearMap):
+    """The map A -> A[i, j], for a matrix of order d."""
+
+    d: int
+    i: Array
+    j: Array
+
+    def __len__(self) -> int:
+        return len(self.i)
+
+    def __call__(self, A: Array) -> Array:
+        return A[self.i, self.j]
+
+    def adjoint(self, multipliers: Array) -> Array:
+        flat = np.bincount(self.i * self.d + self.j, multipliers, self.d**2)
+        return symmetric_part(flat.reshape(self.d, self.d))
+
+    def outer_sum(self, multipliers: Array, scale: Array) -> OuterSum:
+        return OuterSum.of(self.adjoint(multipliers), scale)
+
+    def features(self, frame: Frame) -> Array:
+        # Sparse while the basis is diagonal, where a dense result would have d^4 / 4 entries.
+        basis, (k, m) = frame.basis, frame.entries
+        if frame.pattern is None:
+            return basis[self.i] * basis[self.j]
+        if np.count_nonzero(basis) > frame.order:
+            left, right = basis[self.i], basis[self.j]
+            return left[:, k] * right[:, m] + left[:, m] * right[:, k] * (k != m)
+        feature, length = np.abs(basis).argmax(axis=0), basis.sum(axis=0)
+        column = np.full((self.d, self.d), -1)
+        column[feature[k], feature[m]] = column[feature[m], feature[k]] = np.arange(len(k))
+        found = column[self.i, self.j]
+        rows, found = np.flatnonzero(found >= 0), found[found >= 0]
+        values = length[k[found]] * length[m[found]]
+        return sparse.csr_array((values, (rows, found)), shape=(len(self), len(k)))
+
+    def signs(self) -> Array:
+        return (self.i == self.j) * 1.0
+
+
+def dense(features: Array | sparse.sparray) -> Array:
+    return features if isinstance(features, np.ndarray) else features.toarray()

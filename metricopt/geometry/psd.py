@@ -43,11 +43,10 @@ def factor(A: Array) -> Array:
     return L * (np.diag(A) > 0)
 
 
-def whitener(M: Array) -> Array:
-    """T of shape (d, rank) with T'MT = I."""
-    values, vectors, s = balanced_eigh(M)
-    keep = values > NULL * values[-1]
-    return vectors[:, keep] / np.sqrt(values[keep]) / s[:, None]
+def log_det(A: Array) -> float:
+    """Minus infinity unless A is positive definite."""
+    values, _, s = balanced_eigh(A)
+    return float(np.log(values).sum() + 2 * np.log(s).sum()) if values[0] > 0 else -np.inf
 
 
 def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
@@ -68,15 +67,35 @@ def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
 def psd_matrix(values: Any, name: str, size: int | None = None) -> Array:
     """A symmetric matrix that is PSD up to single-precision rounding."""
     M = symmetric_matrix(values, name, size)
-    shifted = M.copy()
-    shifted.flat[:: len(M) + 1] += 1e-6 * np.sqrt(len(M)) * np.abs(np.diag(M)).max() + 1e-300
-    if linalg.lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]:
-        lowest = linalg.eigvalsh(M, subset_by_index=(0, 0))[0]
-        raise InputError(
-            f"{name} is indefinite: its smallest eigenvalue is {lowest:.3g}. Pass a positive "
-            "semidefinite matrix, for example by clipping the negative eigenvalues to zero."
-        )
+    if not _is_definite_after(M, 1e-6):
+        raise _indefinite(M, name)
     return M
+
+
+def psd_deficit(M: Array, name: str) -> float:
+    """What the diagonal of a matrix that `psd_matrix` accepts lacks, beyond double rounding."""
+    if _is_definite_after(M, 1e-14):
+        return 0.0
+    if not _is_definite_after(M, 1e-6):
+        raise _indefinite(M, name)
+    return max(0.0, -_lowest(M))
+
+
+def _is_definite_after(M: Array, rounding: float) -> bool:
+    shifted = M.copy()
+    shifted.flat[:: len(M) + 1] += rounding * np.sqrt(len(M)) * np.abs(np.diag(M)).max() + 1e-300
+    return not linalg.lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]
+
+
+def _lowest(M: Array) -> float:
+    return float(linalg.eigvalsh(M, subset_by_index=(0, 0))[0])
+
+
+def _indefinite(M: Array, name: str) -> InputError:
+    return InputError(
+        f"{name} is indefinite: its smallest eigenvalue is {_lowest(M):.3g}. Pass a positive "
+        "semidefinite matrix, for example by clipping the negative eigenvalues to zero."
+    )
 
 
 def inverse_of_prior(prior: Any) -> Array:

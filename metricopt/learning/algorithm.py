@@ -17,7 +17,7 @@ from metricopt.learning.descent import (
     fixed_steps,
 )
 from metricopt.learning.quasi_newton import quasi_newton
-from metricopt.learning.solver_choice import metric_solvers, svr_solvers
+from metricopt.learning.solver_choice import metric_solver, svr_solver
 from metricopt.learning.validation_loss import ValidationLoss
 from metricopt.terms.base import Constraint, Term
 
@@ -53,7 +53,7 @@ class Setup:
         return Limits(self.max_iter, self.tol, deadline)
 
     def validation_loss(self, X: Array, y: Array, X_val: Array, y_val: Array) -> ValidationLoss:
-        options: Any = {"kernel": self.kernel, "solver": svr_solvers(self.svr_solver, len(y))}
+        options: Any = {"kernel": self.kernel, "solver": svr_solver(self.svr_solver, len(y))}
         return ValidationLoss(X, y, X_val, y_val, self.C, self.epsilon, **options)
 
     def descend(self, loss: Loss, n_rows: int, deadline: Deadline) -> Descent:
@@ -62,8 +62,8 @@ class Setup:
         if self.descent == "lbfgs":
             options: Any = {"learn_C": self.learn_C, "trace_weight": self.penalty(np.eye(1))}
             return quasi_newton(loss, self.start, self.C, limits, **options)
-        solvers = metric_solvers(self.metric_solver, np.inf if self.fastest else n_rows, len(A))
-        prox = ProximalStep(self.penalty, self.constraints, solvers)
+        solver = metric_solver(self.metric_solver, np.inf if self.fastest else n_rows, len(A))
+        prox = ProximalStep(self.penalty, self.constraints, solver)
         if self.descent == "proximal":
             return backtracking_steps(loss, prox, A, self.C, limits, self.learn_C)
         runs = (

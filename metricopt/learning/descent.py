@@ -10,7 +10,7 @@ from metricopt._support.parallel import Deadline
 from metricopt.certificates.certificate import Certificate
 from metricopt.errors import CertificateError
 from metricopt.geometry.psd import factor
-from metricopt.learning.solver_choice import solve_in_turn
+from metricopt.learning.solver_choice import solve_with
 from metricopt.learning.validation_loss import Slope
 from metricopt.models.metric_prox import MetricProx
 from metricopt.terms.base import Constraint, Term
@@ -95,17 +95,15 @@ class Limits:
 class ProximalStep:
     """`MetricProx` for one penalty and set of constraints, compiled once."""
 
-    def __init__(
-        self, penalty: Term, constraints: tuple[Constraint, ...], solvers: tuple[Any, ...]
-    ) -> None:
-        self.penalty, self._constraints, self._solvers = penalty, constraints, solvers
+    def __init__(self, penalty: Term, constraints: tuple[Constraint, ...], solver: object) -> None:
+        self.penalty, self._constraints, self._solver = penalty, constraints, solver
         self._model: MetricProx | None = None
 
     def __call__(self, V: Array, size: float) -> Any:
         if self._model is None:
             self._model = MetricProx(V, size * self.penalty, self._constraints)
         self._model = self._model.with_data(V=V, penalty=size * self.penalty)
-        return solve_in_turn(self._model, self._solvers)
+        return solve_with(self._model, self._solver)
 
     def feasible(self, A: Array) -> Array:
         """The nearest start that meets the constraints."""

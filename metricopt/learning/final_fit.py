@@ -15,9 +15,10 @@ from metricopt.geometry.landmarks import Expansion, centroids
 from metricopt.geometry.psd import factor
 from metricopt.learning.closed_form import RidgeSystem
 from metricopt.learning.resampling import at_most
-from metricopt.learning.solver_choice import is_auto, solve_in_turn, solve_with, svr_solvers
+from metricopt.learning.solver_choice import solve_with, svr_solver
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
+from metricopt.solvers.policy import is_auto
 
 EXACT_ROWS = 8000
 LEFT_OUT_ROWS = 1500
@@ -84,7 +85,7 @@ def fit_svr(
         with one_blas_thread(len(rows) < 1500):
             K = kernel(Expansion(kernel, factor(A), rows).embedded)
             model = L2SVRDual(K, y, C, epsilon, sample_weight=sample_weight, check_kernel=False)
-            solution = solve_in_turn(model, svr_solvers(solver, len(y)))
+            solution = solve_with(model, svr_solver(solver, len(y)))
             del model  # Its factor is as large as K.
             if leave_out:
                 order = rng.permutation(len(y))
@@ -102,7 +103,8 @@ def fit_svr(
         if leave_out:
             # A landmark keeps its own basis function when left out, so other rows are fairer.
             others = np.delete(np.arange(len(y)), chosen if 2 * len(chosen) <= len(y) else [])
-            residuals = landmark._leave_one_out(solution, at_most(others, LEFT_OUT_ROWS, rng))
+            left_out = at_most(others, LEFT_OUT_ROWS, rng)
+            residuals = landmark.form.leave_one_out(solution.beta, solution.intercept, left_out)
     used = np.abs(solution.beta) > 1e-14 * np.abs(solution.beta).max()
     return FittedSVR(
         A, kernel, C, rows[used], solution.beta[used], solution, n_landmarks, residuals

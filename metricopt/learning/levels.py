@@ -15,7 +15,7 @@ from metricopt.learning.closed_form import RidgeSystem
 from metricopt.learning.descent import Descent, Loss
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.resampling import Split
-from metricopt.learning.solver_choice import is_auto
+from metricopt.solvers.policy import is_auto
 
 PRUNING_ROUNDS = 3
 WIDE = 64  # With more features than this, selection works forwards.

@@ -10,7 +10,7 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.resampling import Split
-from metricopt.learning.solver_choice import is_auto
+from metricopt.solvers.policy import is_auto
 
 PAPER_GRID = tuple(10.0**power for power in range(-3, 4))
 FINE_GRID = tuple(np.logspace(-2, 6, 17))

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
-from metricopt.errors import CertificateError, InputError
+from metricopt.errors import InputError
 from metricopt.models.model import Model
 from metricopt.models.solution import Solution
+from metricopt.solvers.policy import is_auto
 
 Result = TypeVar("Result", bound=Solution)
 SolverOptions = Mapping[str, object] | None
@@ -18,10 +19,6 @@ SolverOptions = Mapping[str, object] | None
 # Above these sizes CVXPY's solvers fall far behind: see docs/benchmarks.md.
 CVXPY_ROWS = 300
 CVXPY_FEATURES = 30
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value.lower() == "auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,23 +97,11 @@ def solve_with(model: Model[Result], solver: object, tol: float | None = None) -
     return model.solve(solver.solver, tol=tol, solver_options=deepcopy(solver.options))
 
 
-def svr_solvers(solver: Any, n_rows: int) -> tuple[Any, ...]:
-    if not is_auto(solver):
-        return (solver,)
-    return ("OSQP", "NEWTON") if n_rows <= CVXPY_ROWS else ("NEWTON",)
+def svr_solver(solver: object, n_rows: int) -> object:
+    """None is the model's default solver, with others after it if it fails."""
+    return None if is_auto(solver) and n_rows <= CVXPY_ROWS else solver
 
 
-def metric_solvers(solver: Any, n_rows: float, n_features: int) -> tuple[Any, ...]:
-    if not is_auto(solver):
-        return (solver,)
-    return ("SCS", "auto") if n_rows <= CVXPY_ROWS and n_features <= CVXPY_FEATURES else ("auto",)
-
-
-def solve_in_turn(model: Model[Any], solvers: tuple[Any, ...]) -> Any:
-    """The first certified solution. A named solver comes alone, so it is never replaced."""
-    for solver in solvers[:-1]:
-        try:
-            return model.solve(solver, max_iter=4000)
-        except CertificateError:
-            continue
-    return solve_with(model, solvers[-1])
+def metric_solver(solver: object, n_rows: float, n_features: int) -> object:
+    small = n_rows <= CVXPY_ROWS and n_features <= CVXPY_FEATURES
+    return None if is_auto(solver) and small else solver

@@ -11,7 +11,7 @@ from metricopt._support.limits import require_exact_kernel
 from metricopt.certificates.certificate import Certificate
 from metricopt.geometry.kernels import Kernel, scatter
 from metricopt.geometry.psd import factor, symmetric_matrix
-from metricopt.learning.solver_choice import solve_in_turn
+from metricopt.learning.solver_choice import solve_with
 from metricopt.models.l2svr_dual import L2SVRDual
 from metricopt.models.model import Workspace
 
@@ -63,7 +63,7 @@ class ValidationLoss:
         self._X, self._X_val = X - X.mean(axis=0), X_val - X.mean(axis=0)
         self._C, self._epsilon = checks.number(C, "C"), checks.number(epsilon, "epsilon", zero=True)
         self._kernel = Kernel.of(kernel)
-        self._solvers = solver if isinstance(solver, tuple) else (solver,)
+        self._solver = solver
         self._workspace = Workspace()  # The compiled problem and warm start, without the kernel.
 
     @property
@@ -85,15 +85,15 @@ class ValidationLoss:
         X, X_val, embedded = self._X, self._X_val, self._X @ L.T
         K, P = self._kernel.evaluate(embedded, None, slopes=True)
         model = L2SVRDual(K, self._y, C, self._epsilon, check_kernel=False)
-        model._workspace = self._workspace
-        solution = solve_in_turn(model, self._solvers)
+        model.workspace = self._workspace
+        solution = solve_with(model, self._solver)
         beta = solution.beta
         support = np.abs(self._y - K @ beta - solution.intercept) >= self._epsilon
         K_val, P_val = self._kernel.evaluate(X_val @ L.T, embedded, slopes=True)
         errors = K_val @ beta + solution.intercept - self._y_val
         g, u = 2 * errors / len(errors), np.zeros(len(beta))
         if support.any():
-            u, _ = model._system.solve(support, g @ K_val, g.sum())
+            u, _ = model.form.system.solve(support, g @ K_val, g.sum())
         gradient = scatter(X, X, P, u, beta) - scatter(X_val, X, P_val, g, beta)
         value = float(errors @ errors / len(errors))
         return Slope(value, gradient, float(u @ beta / C), solution.certificate, solution.solver)

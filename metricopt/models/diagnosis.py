@@ -1,60 +1,156 @@
-"""Proof that a composed problem is infeasible or unbounded, and the likely cause."""
+"""Proof that a composed problem is infeasible or unbounded, and the likely cause.
 
-from typing import Any
+A solver only suggests where to look. The proof is checked as any bound is.
+"""
 
-import cvxpy as cp
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 import numpy as np
 
-from metricopt.errors import InfeasibleError, UnboundedError
-from metricopt.models.statement import Statement
-from metricopt.solvers.compiled import Compiled
-from metricopt.solvers.settings import native_options
+from metricopt._support.checks import Array
+from metricopt.certificates.program import conic_bounds
+from metricopt.errors import InfeasibleError, SolverError, TooLargeError, UnboundedError
+from metricopt.forms import rays
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.composite import Composite
+from metricopt.forms.statement import Statement
+from metricopt.forms.units import natural_units
+from metricopt.forms.written import Written
+from metricopt.models.composition import Composition
+from metricopt.models.metric_solution import MetricSolution
+from metricopt.pieces.total import Total
+from metricopt.solvers.policy import general_solvers
+from metricopt.solvers.runs import unpack_ray
+
+_FEASIBLE = 1e-9
+_LISTED = 1e5  # Rows beyond which no conic solver is asked for a ray.
 
 
-def _proves(problem: cp.Problem, claim: str) -> bool:
-    """Whether a solver produces a ray that checks out. Its status only says where to look."""
-    order = max(variable.shape[0] for variable in problem.variables() if variable.shape)
-    for name in ("CLARABEL", "SCS") if order <= 50 else ("SCS",):
-        compiled = Compiled(cp.Problem(problem.objective, problem.constraints), name)
-        outcome = compiled.run(native_options(name, 1e-8, 5000, None, {}), warm=False)
-        if outcome.status == cp.OPTIMAL:
-            return False
-        ray = outcome.y if claim == cp.INFEASIBLE else outcome.x
-        if outcome.status.startswith(claim) and ray is not None and np.isfinite(ray).all():
-            form = compiled.conic_form()
-            if (form.proves_infeasible if claim == cp.INFEASIBLE else form.proves_unbounded)(ray):
-                return True
-    return False
-
-
-def raise_if_infeasible(statement: Statement, names: list[str]) -> None:
-    """Name a set of constraints that conflict, none of which can be dropped."""
-
-    def conflict(groups: dict[str, list[Any]]) -> bool:
-        constraints = [*statement.cone, *(each for group in groups.values() for each in group)]
-        return bool(groups) and _proves(cp.Problem(cp.Minimize(0), constraints), cp.INFEASIBLE)
-
-    groups = ([each for each, _ in group] for group in statement.balanced)
-    culprits = dict(zip(names, groups, strict=True))
-    if not conflict(culprits):
+def raise_if_unsolvable(composition: Composition, solution: MetricSolution) -> None:
+    composite, certificate = composition.composite, solution.certificate
+    whole = composite.cone.working_frame(composite.units.root, complete=True)
+    if composite.objective.log_weight and not np.isfinite(whole.log_volume):
+        raise InfeasibleError(
+            f"The problem is infeasible: every matrix allowed ({composite.cone.structure!r}) is "
+            "singular, so its log det is infinite. Drop that term, or the excluded columns of X."
+        )
+    answer = (solution.A, solution.variables) if np.isfinite(solution.objective) else None
+    start = answer if certificate.residuals["primal_feasibility"] <= _FEASIBLE else None
+    start = start or _feasible_point(composition)
+    if start is None or certificate.proven or not _is_feasible(composition, start):
         return
-    for name in names:
-        rest = {key: group for key, group in culprits.items() if key != name}
-        culprits = rest if conflict(rest) else culprits
+    written = composition.written
+    if (
+        not written
+        and rays.gains_unseen(composite)
+        or any(
+            rays.falls_along(composite, written, start, ray) for ray in _rays(composition, answer)
+        )
+    ):
+        raise UnboundedError(
+            f"The problem is unbounded: {' or '.join(map(repr, _falling(composition)))} can fall "
+            "without limit as the matrix grows. Lower its weight, or add a penalty or a constraint "
+            "such as mo.Trace() <= 10."
+        )
+
+
+def _runs(composition: Composition, statement: Statement) -> Iterator[Outcome]:
+    for solver in general_solvers(composition.size):
+        try:
+            outcome = solver.run(statement.compiler, 1e-9, 2000)
+        except SolverError:
+            continue
+        if outcome.solved or unpack_ray(statement.compiler.problem, outcome):
+            yield outcome
+
+
+def _is_feasible(composition: Composition, point: rays.Point) -> bool:
+    standing = composition.measure(point[0], None, point[1]).standing
+    return standing.violation <= _FEASIBLE and bool(np.isfinite(standing.value))
+
+
+def _feasible_point(composition: Composition) -> rays.Point | None:
+    """A likely one. If constraints conflict, raises and names a set that none can leave."""
+    kept = list(range(len(composition.constraint_of)))
+    conflict, point = _examine(composition, kept)
+    if not conflict:
+        return point
+    for position in sorted(kept, key=composition.constraint_of.__getitem__):
+        rest = [each for each in kept if each != position]
+        kept = rest if _examine(composition, rest)[0] else kept
+    names = (
+        composition.constraint_names[k] for k in sorted(composition.constraint_of[k] for k in kept)
+    )
     raise InfeasibleError(
-        f"The problem is infeasible: no PSD matrix ({statement.structure!r}) meets "
-        f"{' and '.join(map(repr, culprits))}. Loosen a bound, or make it a soft term."
+        f"The problem is infeasible: no PSD matrix ({composition.composite.cone.structure!r}) "
+        f"meets {' and '.join(map(repr, names))}. Loosen a bound, or make it a soft term."
     )
 
 
-def raise_if_unbounded(statement: Statement, falling: list[str]) -> None:
-    if _proves(statement.problem, cp.UNBOUNDED):
-        raise unbounded(falling)
+def _examine(composition: Composition, kept: Sequence[int]) -> tuple[bool, rays.Point | None]:
+    """Whether these restrictions and written groups provably conflict, or else a common point."""
+    every, cone = composition.composite.restrictions, composition.composite.cone
+    restrictions = tuple(each for k, each in enumerate(every) if k in kept)
+    groups = [each for k, each in enumerate(composition.written.groups, len(every)) if k in kept]
+    written, allowed = Written(composition.written.A, [], groups), np.ones(cone.d, dtype=bool)
+    for each in restrictions:
+        allowed[each.zero_rows] = False
+    extra = {name: np.zeros(each.shape) for name, each in composition.written.extra.items()}
+    if not kept:
+        frame = cone.working_frame(composition.composite.units.root, complete=True)
+        return False, (frame.matrix(frame.identity), extra)
+    sizing = [*restrictions, *(composition.sizing[1][len(every) :] if groups else ())]
+    units = natural_units(Total([]), sizing, replace(cone, allowed=allowed), complete=True)
+    composite = Composite(Total([]), restrictions, units)
+    statement = Statement(composite, written, replace(units, level=1.0))
+    for outcome in _runs(composition, statement):
+        if outcome.solved:
+            return False, (
+                statement.frame.matrix(statement.coordinates()),
+                extra | statement.variables(),
+            )
+        # With no objective the optimum would be zero, so a higher bound leaves no feasible point.
+        if written:
+            evidence = {**(outcome.evidence() or {}), "x": np.zeros_like(outcome.x)}
+            bounds = conic_bounds(statement.compiler, evidence, 1.0, np.zeros(1))
+        else:
+            bounds = composite.bounds(statement.multipliers(), np.diag(units.scale**2), None)
+        if any(not bound.doubt and bound.value > 0 for bound in bounds):
+            return True, None
+    return False, None
 
 
-def unbounded(falling: list[str]) -> UnboundedError:
-    cause = " or ".join(map(repr, falling)) or "a term"
-    return UnboundedError(
-        f"The problem is unbounded: {cause} can fall without limit as the matrix grows. Lower its "
-        "weight, or add a penalty or a constraint such as mo.Trace() <= 10."
-    )
+def _rays(composition: Composition, answer: rays.Point | None) -> Iterator[rays.Point]:
+    """Directions worth trying: all at once, the way the answer went, and a solver's."""
+    composite, written = composition.composite, composition.written
+    frame, still = composite.frame, {name: np.zeros(v.shape) for name, v in written.extra.items()}
+
+    def cleaned(B: Array, variables: dict[str, Array]) -> Iterator[rays.Point]:
+        sizes = [np.abs(each).max(initial=0) for each in (B, *variables.values())]
+        if 0 < (size := max(sizes)) < np.inf:
+            for noise in (0.0, 1e-8, 1e-5, 1e-2):
+                live = (B if B.ndim == 1 else np.diag(B)) > noise * size
+                A = frame.matrix(B * (live if B.ndim == 1 else np.outer(live, live)) / size)
+                yield A, {k: v / size * (np.abs(v) > noise * size) for k, v in variables.items()}
+
+    yield frame.matrix(frame.identity), still
+    if answer is not None:
+        weights = composite.cone.nearest(answer[0], None, composite.units.scale)[1]
+        yield from cleaned(frame.coordinates(answer[0], weights), dict(answer[1]))  # type: ignore[arg-type]
+    if composition.size.rows <= _LISTED and frame.order:
+        try:
+            statement = Statement(composite, written, composite.units)
+        except TooLargeError:
+            return
+        for outcome in _runs(composition, statement):
+            yield from cleaned(statement.coordinates(), statement.variables())
+            if outcome.status == "optimal":
+                return
+
+
+def _falling(composition: Composition) -> list[str]:
+    signs = [not p.weight or p.signed.never_negative for p in composition.composite.objective.parts]
+    signs += [each.is_nonneg() for each in composition.written.varying]
+    positions = (k for k, safe in zip(composition.term_of, signs, strict=True) if not safe)
+    return [composition.term_names[k] for k in sorted(set(positions))]

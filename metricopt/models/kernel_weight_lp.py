@@ -1,12 +1,14 @@
 """The kernel weight LP of Hajiabadi, "Learning a Kernel Matrix Using Some Similar and Dissimilar
 pairs"."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
@@ -14,11 +16,12 @@ from metricopt._support.limits import require_exact_kernel
 from metricopt.certificates.certificate import Certificate
 from metricopt.certificates.simplex import certify_simplex
 from metricopt.errors import InputError
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.program import Answer, Program, Size
 from metricopt.geometry.psd import psd_matrix
 from metricopt.geometry.spectrum import leading_eigenpairs
 from metricopt.models.model import Model, given
 from metricopt.models.solution import Solution
-from metricopt.solvers.compiled import Outcome
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows
 
@@ -30,7 +33,7 @@ class KernelWeightSolution(Solution):
     kernel_weights: Array
     multiplier: float
     eigenvectors: Array
-    _keywords = ("kernel_weights", "multiplier")
+    keywords = ("kernel_weights", "multiplier")
 
     @property
     def K(self) -> Array:
@@ -62,16 +65,16 @@ class KernelWeightLP(Model[KernelWeightSolution]):
     total: float
     n_components: int | None
     eigenvectors: Array
-    default_solver = "HIGHS"
+    default_solver, default_tol = "HIGHS", 1e-6
 
     def __init__(
         self,
-        K: Any,
+        K: ArrayLike | None,
         pairs: Pairs,
         total: float = 1.0,
         *,
         n_components: int | None = None,
-        eigenvectors: Any = None,
+        eigenvectors: ArrayLike | None = None,
     ) -> None:
         if n_components is not None:
             checks.count(n_components, "n_components")
@@ -98,20 +101,26 @@ class KernelWeightLP(Model[KernelWeightSolution]):
         V = self.eigenvectors
         return checks.frozen(np.einsum("nk,nk->k", V, (similar - dissimilar) @ V))
 
-    def _state(self) -> cp.Problem:
+    def state(self) -> cp.Problem:
         w = cp.Variable(len(self.costs), name="w")
         costs = cp.Parameter(len(self.costs), name="costs")
         return cp.Problem(cp.Minimize(costs @ w), [cp.sum(w) == 1, w >= 0])
 
-    def _load(self, problem: cp.Problem) -> None:
+    def load(self, problem: cp.Problem) -> None:
         problem.param_dict["costs"].value = self.costs / (np.abs(self.costs).max() or 1.0)
 
-    def _read(self, solver: str, outcome: Outcome) -> dict[str, Any]:
-        shares = self._workspace.statement.var_dict["w"].value
+    def program(self) -> Program:
+        return Program(self.compiler, self.read, Size(len(self.costs), 1, linear=True))
+
+    def read(self, outcome: Outcome) -> Answer:
+        shares = self.compiler().problem.var_dict["w"].value
         return {"kernel_weights": self.total * np.maximum(shares, 0)}
 
-    def _judge(  # type: ignore[override]
-        self, tol: float, kernel_weights: Any = None, multiplier: Any = None
+    def judge(  # type: ignore[override]
+        self,
+        tol: float,
+        kernel_weights: ArrayLike | None = None,
+        multiplier: ArrayLike | None = None,
     ) -> KernelWeightSolution:
         weights = given(kernel_weights, "kernel_weights", self.costs.shape)
         nu = float(-self.costs.min() if multiplier is None else given(multiplier, "multiplier", ()))
@@ -125,9 +134,9 @@ class KernelWeightLP(Model[KernelWeightSolution]):
             certificate=certificate,
         )
 
-    def _rebuilt(self, changes: dict[str, Any]) -> Self:
+    def rebuilt(self, changes: dict[str, object]) -> Self:
         stale = {"eigenvectors": None} if {"K", "n_components"} & set(changes) else {}
-        return super()._rebuilt({**stale, **changes})
+        return super().rebuilt({**stale, **changes})
 
-    def _signature(self) -> Any:
+    def signature(self) -> Hashable:
         return self.eigenvectors.shape[1]

@@ -1,23 +1,26 @@
 """The dual of the L2-SVR."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel, require_memory
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.svr import best_intercept, certify_dual, target_scale
+from metricopt.certificates.svr import certify_dual
 from metricopt.errors import InputError
-from metricopt.geometry.psd import psd_matrix
-from metricopt.geometry.support_system import SupportSystem
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.kernel_qp import KernelQP, best_intercept, target_scale
+from metricopt.forms.program import Answer, Program, Size
+from metricopt.geometry.psd import psd_deficit, symmetric_matrix
 from metricopt.models.model import Model, given
 from metricopt.models.solution import Solution
-from metricopt.solvers.compiled import Outcome
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -26,10 +29,10 @@ class SVRSolution(Solution):
 
     beta: Array
     intercept: float
-    _keywords = ("beta", "intercept")
+    keywords = ("beta", "intercept")
 
 
-def row_weights(sample_weight: Any, n: int) -> Array | None:
+def row_weights(sample_weight: ArrayLike | None, n: int) -> Array | None:
     if sample_weight is None:
         return None
     weights = checks.weights(sample_weight, "sample_weight", n)
@@ -64,21 +67,21 @@ class L2SVRDual(Model[SVRSolution]):
     C: float
     epsilon: float
     sample_weight: Array | None
-    default_solver = "OSQP"
+    default_solver, default_tol = "OSQP", 1e-6
 
     def __init__(
         self,
-        K: Any,
-        y: Any,
+        K: ArrayLike,
+        y: ArrayLike,
         C: float = 1.0,
         epsilon: float = 0.1,
         *,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
         check_kernel: bool = True,
     ) -> None:
         y = checks.array(y, "y", (None,))
         require_exact_kernel(len(y), "Use mo.LandmarkSVR.")
-        K = psd_matrix(K, "K") if check_kernel else checks.frozen(K)
+        K = symmetric_matrix(K, "K") if check_kernel else checks.frozen(K)
         if K.shape != (len(y), len(y)):
             raise InputError(f"K has shape {K.shape} but y has {len(y)} rows; they must match.")
         super().__init__(
@@ -88,9 +91,43 @@ class L2SVRDual(Model[SVRSolution]):
             epsilon=checks.number(epsilon, "epsilon", zero=True),
             sample_weight=row_weights(sample_weight, len(y)),
         )
-        self._small = len(y) < 500
+        self._deficit = psd_deficit(K, "K") if check_kernel else 0.0
+        self._kernel_scale = float(K.diagonal().max() + 1 / self._costs.max())
+        self._require_convex()
 
-    def _state(self) -> cp.Problem:
+    def _require_convex(self) -> None:
+        if (share := self._deficit * self._costs.max()) > 0.5:
+            raise InputError(
+                f"K is indefinite: its smallest eigenvalue is {-self._deficit:.3g}, which I/C does "
+                f"not make up for. Use C below {0.5 * self.C / share:.3g}, "
+                "or compute K in double precision."
+            )
+
+    @property
+    def is_small(self) -> bool:  # type: ignore[override]
+        return len(self.y) < 500
+
+    @cached_property
+    def form(self) -> KernelQP:
+        return KernelQP(self.K, self.y, self._costs, self.epsilon, self._deficit)
+
+    def forms(self) -> list[object]:
+        return [self.program(), self.form]
+
+    def program(self) -> Program:
+        size = Size(len(self.y), len(self.y))
+        return Program(self.compiler, self.read, size, restate=self._restate)
+
+    def _restate(self, answer: Answer) -> bool:
+        """In the units of a large beta, which makes the quadratic's cone too thin to solve."""
+        beta = np.asarray(answer.get("beta", 0))
+        largest = np.abs(beta).max() * self._kernel_scale / target_scale(self.y)
+        if worthwhile := 100 < largest < np.inf:
+            self._kernel_scale /= largest
+            vars(self).pop("_scaled", None)
+        return bool(worthwhile)
+
+    def state(self) -> cp.Problem:
         n = len(self.y)
         require_memory(400.0 * n**2, f"A CVXPY model of {n:,} rows", 'Use solver="NEWTON".')
         beta = cp.Variable(n, name="beta")
@@ -100,22 +137,24 @@ class L2SVRDual(Model[SVRSolution]):
         objective = cp.quad_form(beta, K, assume_PSD=True) / 2 - y @ beta + epsilon * cp.norm1(beta)
         return cp.Problem(cp.Minimize(objective), [cp.sum(beta) == 0])
 
-    def _load(self, problem: cp.Problem) -> None:
+    def load(self, problem: cp.Problem) -> None:
         # Unscaled, large targets at large C defeat every solver.
         for name, value in self._scaled.items():
             problem.param_dict[name].save_value(value)
 
     @cached_property
-    def _scaled(self) -> dict[str, Any]:
+    def _scaled(self) -> dict[str, Array]:
         s = target_scale(self.y)
         K = (self.K + np.diag(1 / self._costs)) / self._kernel_scale
         return {"K": K, "y": (self.y - self.y.mean()) / s, "epsilon": np.array(self.epsilon / s)}
 
-    def _read(self, solver: str, outcome: Outcome) -> dict[str, Any]:
-        problem, s = self._workspace.statement, target_scale(self.y)
-        return {"beta": problem.var_dict["beta"].value * s / self._kernel_scale}
+    def read(self, outcome: Outcome) -> Answer:
+        beta = self.compiler().problem.var_dict["beta"].value
+        return {"beta": beta * target_scale(self.y) / self._kernel_scale}
 
-    def _judge(self, tol: float, beta: Any = None, intercept: Any = None) -> SVRSolution:  # type: ignore[override]
+    def judge(  # type: ignore[override]
+        self, tol: float, beta: ArrayLike | None = None, intercept: float | None = None
+    ) -> SVRSolution:
         beta = given(beta, "beta", self.y.shape)
         b = float(given(intercept, "intercept", ()))
         certificate = Certificate.of_non_finite(tol)
@@ -123,29 +162,23 @@ class L2SVRDual(Model[SVRSolution]):
         if np.isfinite(K_beta).all() and np.isfinite(beta).all():
             if intercept is None:
                 b = best_intercept(self.y - K_beta, self._costs, self.epsilon)
-            largest = self.K.diagonal().max()
-            certificate = certify_dual(
-                K_beta, self.y, self._costs, self.epsilon, largest, beta, b, tol
-            )
+            certificate = certify_dual(self.form, beta, K_beta, b, tol)
         return SVRSolution(beta=beta, intercept=b, certificate=certificate)
 
     @cached_property
     def _costs(self) -> Array:
         return self.C * (np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight)
 
-    @property
-    def _kernel_scale(self) -> float:
-        return float(self.K.diagonal().max() + 1 / self._costs.max())
+    def rebuilt(self, changes: dict[str, object]) -> Self:
+        model = super().rebuilt({"check_kernel": "K" in changes, **changes})
+        if "K" not in changes:
+            model.inherit_deficit(self._deficit)
+        return model
 
-    @cached_property
-    def _system(self) -> SupportSystem:
-        return SupportSystem(self.K, 1 / self._costs)
+    def inherit_deficit(self, deficit: float) -> None:
+        """What checking the same kernel found before."""
+        self._deficit = max(self._deficit, deficit)
+        self._require_convex()
 
-    def _rebuilt(self, changes: dict[str, Any]) -> Self:
-        return super()._rebuilt({"check_kernel": "K" in changes, **changes})
-
-    def _signature(self) -> Any:
+    def signature(self) -> Hashable:
         return len(self.y)
-
-    def _automatic(self) -> list[str]:
-        return ["NEWTON"]

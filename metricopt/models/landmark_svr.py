@@ -1,31 +1,29 @@
 """The L2-SVR on Nystrom features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
-from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory, row_blocks
-from metricopt._support.parallel import blas_threads, on_cluster, run_jobs
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.svr import best_intercept, certify_primal, excess, target_scale
+from metricopt.certificates.svr import certify_primal
 from metricopt.errors import InputError
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.kernel_qp import best_intercept, target_scale
+from metricopt.forms.landmark_qp import LandmarkQP
+from metricopt.forms.program import Answer, Program, Size
 from metricopt.geometry.kernels import Kernel
-from metricopt.geometry.landmarks import Nystrom, block_gradient
+from metricopt.geometry.landmarks import Nystrom
 from metricopt.geometry.metric import Metric
 from metricopt.models.l2svr_dual import SVRSolution, row_weights
 from metricopt.models.model import Model, given
-from metricopt.solvers.compiled import Outcome
-from metricopt.solvers.protocol import Candidate
-from metricopt.solvers.streamed_newton import Hessian
-
-_BLOCK_ROWS = 50_000  # At most this many rows travel to a worker at once.
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -62,19 +60,19 @@ class LandmarkSVR(Model[LandmarkSolution]):
     kernel: Kernel
     sample_weight: Array | None
     n_jobs: int | None
-    default_solver = "NEWTON"
+    default_solver, default_tol = "NEWTON", 1e-6
 
     def __init__(
         self,
-        X: Any,
-        y: Any,
-        landmarks: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        landmarks: ArrayLike,
         C: float = 1.0,
         epsilon: float = 0.1,
         *,
-        metric: Any = None,
-        kernel: Any = "rbf",
-        sample_weight: Any = None,
+        metric: ArrayLike | Metric | None = None,
+        kernel: str | Mapping[str, float] | Kernel = "rbf",
+        sample_weight: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
         y = checks.array(y, "y", (None,))
@@ -99,12 +97,28 @@ class LandmarkSVR(Model[LandmarkSolution]):
             sample_weight=row_weights(sample_weight, len(y)),
             n_jobs=n_jobs,
         )
-        self._last: tuple[Any, ...] = (None, None, None)
-        self._hessian: Hessian | None = None
 
-    def _state(self) -> cp.Problem:
+    @cached_property
+    def nystrom(self) -> Nystrom:
+        return Nystrom(self.kernel, self.metric.components, self.landmarks)
+
+    @cached_property
+    def form(self) -> LandmarkQP:
+        costs = self.C * (
+            np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
+        )
+        features = self.nystrom, len(self.landmarks), self.n_jobs
+        return LandmarkQP(self.X, self.y, costs, self.epsilon, *features)
+
+    def forms(self) -> list[object]:
+        return [self.program(), self.form]
+
+    def program(self) -> Program:
+        return Program(self.compiler, self.read, Size(len(self.nystrom.kept), 2 * len(self.y)))
+
+    def state(self) -> cp.Problem:
         """In terms of coef = R'beta, where K_mm = RR', and of r = sqrt(C) * the excess."""
-        n, m = len(self.y), len(self._nystrom.kept)
+        n, m = len(self.y), len(self.nystrom.kept)
         require_memory(400.0 * n * m, f"A CVXPY model of {n:,} rows", 'Use solver="NEWTON".')
         coef, b, r = cp.Variable(m, name="coef"), cp.Variable(name="b"), cp.Variable(n)
         features, y = cp.Parameter((n, m), name="features"), cp.Parameter(n, name="y")
@@ -112,104 +126,41 @@ class LandmarkSVR(Model[LandmarkSolution]):
         tube = cp.abs(y - features @ coef - b - cp.multiply(softness, r)) <= epsilon
         return cp.Problem(cp.Minimize((cp.sum_squares(coef) + cp.sum_squares(r)) / 2), [tube])
 
-    def _load(self, problem: cp.Problem) -> None:
+    def load(self, problem: cp.Problem) -> None:
         s, parameters = target_scale(self.y), problem.param_dict
-        parameters["features"].value = self._nystrom.features(self.X)
+        parameters["features"].value = self.nystrom.features(self.X)
         parameters["y"].value = (self.y - self.y.mean()) / s
-        parameters["softness"].value = 1 / np.sqrt(self._costs)
+        parameters["softness"].value = 1 / np.sqrt(self.form.costs)
         parameters["epsilon"].value = self.epsilon / s
 
-    def _read(self, solver: str, outcome: Outcome) -> dict[str, Any]:
-        coef = self._workspace.statement.var_dict["coef"].value * target_scale(self.y)
-        return {"beta": self._candidate(coef, 0.0, 0).beta}
+    def read(self, outcome: Outcome) -> Answer:
+        coef = self.compiler().problem.var_dict["coef"].value * target_scale(self.y)
+        return {"beta": self.form.beta(coef)}
 
-    def _judge(self, tol: float, beta: Any = None, intercept: Any = None) -> LandmarkSolution:  # type: ignore[override]
+    def judge(  # type: ignore[override]
+        self, tol: float, beta: ArrayLike | None = None, intercept: float | None = None
+    ) -> LandmarkSolution:
         beta = given(beta, "beta", (len(self.landmarks),))
         b = float(given(intercept, "intercept", ()))
         if not np.isfinite(beta).all() or intercept is not None and not np.isfinite(b):
             return LandmarkSolution(
                 beta=beta, intercept=b, certificate=Certificate.of_non_finite(tol)
             )
-        nystrom = self._nystrom
+        nystrom = self.nystrom
         kept, dropped = beta[nystrom.kept], np.delete(np.arange(len(beta)), nystrom.kept)
         if beta[dropped].any():  # The same function, on the landmarks that were kept.
             moved = beta[dropped] @ nystrom.features(self.landmarks[dropped])
             kept = kept + nystrom.solve(moved, trans=1)
         if intercept is None:
-            b = best_intercept(self._sweep(kept, 0.0)[0], self._costs, self.epsilon)
-        r, pull = self._sweep(kept, b)
-        certificate = certify_primal(
-            kept @ nystrom.R, pull, r, self._costs, self.epsilon, self.y, tol
-        )
+            b = best_intercept(self.form.sweep(kept, 0.0).r, self.form.costs, self.epsilon)
+        certificate = certify_primal(self.form, kept @ nystrom.R, self.form.sweep(kept, b), tol)
         return LandmarkSolution(beta=beta, intercept=b, certificate=certificate)
 
-    @cached_property
-    def _costs(self) -> Array:
-        return self.C * (np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight)
-
-    @cached_property
-    def _nystrom(self) -> Nystrom:
-        return Nystrom(self.kernel, self.metric.components, self.landmarks)
-
-    def _map_blocks(
-        self,
-        function: Callable[..., Any],
-        by_row: tuple[Array, ...],
-        *shared: Any,
-        rows: Any = None,
-    ) -> Iterator[Any]:
-        chosen = np.arange(len(self.y)) if rows is None else np.flatnonzero(rows)
-        # The blocks do not depend on the workers, so neither does the rounding.
-        parts = 2 * -(-len(chosen) // (2 * _BLOCK_ROWS)) if len(chosen) > 200 else 1
-        if function is block_gradient:
-            parts *= 4
-        blocks: list[Any] = np.array_split(chosen, parts)
-        if len(chosen) == len(self.y) >= parts:  # Slices copy nothing.
-            blocks = [slice(block[0], block[-1] + 1) for block in blocks]
-        jobs = (
-            (self._nystrom.expansion, self.X[block], *(each[block] for each in by_row), *shared)
-            for block in blocks
-        )
-        n_jobs = self.n_jobs
-        if not on_cluster():
-            n_jobs = blas_threads() if n_jobs is None else effective_n_jobs(n_jobs)
-        return run_jobs(function, jobs, n_jobs=n_jobs, threads=True)
-
-    def _sweep(self, kept: Array, intercept: float) -> tuple[Array, Array]:
-        """One pass over the rows, unless the last was at the same point."""
-        if not (np.array_equal(kept, self._last[0]) and intercept == self._last[1]):
-            by_row = self.y - intercept, self._costs
-            r, pulls = zip(
-                *self._map_blocks(block_gradient, by_row, kept, self.epsilon), strict=True
-            )
-            self._last = (
-                kept,
-                intercept,
-                (np.concatenate(r), self._nystrom.solve(np.sum(pulls, axis=0))),
-            )
-        return self._last[2]
-
-    def _gradient(self, coef: Array, intercept: float) -> tuple[Array, Array]:
-        return self._sweep(self._nystrom.solve(coef, trans=1), intercept)
-
-    def _candidate(self, coef: Array, intercept: float, n_iter: int) -> Candidate:
-        beta = np.zeros(len(self.landmarks))
-        beta[self._nystrom.kept] = self._nystrom.solve(coef, trans=1)
-        return Candidate(beta=beta, intercept=intercept, n_iter=n_iter)
-
-    def _leave_one_out(self, solution: SVRSolution, rows: Array) -> Array:
-        """These rows' residuals, each as if it had been left out with the support set unchanged."""
-        r = self._sweep(solution.beta[self._nystrom.kept], solution.intercept)[0]
-        weights, hessian = self._costs * (np.abs(r) >= self.epsilon), self._hessian or Hessian(self)
-        hessian.move_to(weights, r)
-        shares = weights[rows] * hessian.leverages(self._nystrom.features(self.X[rows]))
-        return r[rows] + excess(r[rows], self.epsilon) * shares / np.maximum(1 - shares, 1e-12)
-
-    def _rebuilt(self, changes: dict[str, Any]) -> Self:
-        model = super()._rebuilt(changes)
+    def rebuilt(self, changes: dict[str, object]) -> Self:
+        model = super().rebuilt(changes)
         if not {"landmarks", "metric", "kernel"} & set(changes):
-            model._nystrom = self._nystrom
+            vars(model)["nystrom"] = self.nystrom
         return model
 
-    def _signature(self) -> Any:
-        return len(self.y), len(self.landmarks), len(self._nystrom.kept)
+    def signature(self) -> Hashable:
+        return len(self.y), len(self.landmarks), len(self.nystrom.kept)

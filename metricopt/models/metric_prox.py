@@ -1,34 +1,38 @@
 """The metric step: a proximal problem on the PSD cone."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named, unique_names
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.prox import certify_prox
-from metricopt.certificates.witness import ConicWitness, Witness
-from metricopt.errors import InputError
-from metricopt.geometry.psd import project_psd, symmetric_matrix, symmetric_part
+from metricopt.certificates.composed import Measured
+from metricopt.certificates.prox import FLOOR, certify_prox
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.program import Answer, Program, Size
+from metricopt.forms.spectral_prox import SpectralProx
+from metricopt.geometry.metric import Metric
+from metricopt.geometry.psd import project_psd, symmetric_matrix
+from metricopt.models.composition import Composition
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_solution import MetricSolution
 from metricopt.models.model import Model, given
-from metricopt.solvers.compiled import Outcome
-from metricopt.solvers.protocol import Candidate
-from metricopt.terms.base import Constraint, Sum, Term, as_term, current
+from metricopt.pieces.base import Piece
+from metricopt.terms.base import Constraint, Sum, Term, as_term, current, exact_piece
 from metricopt.terms.constraints import as_constraints
-from metricopt.terms.penalties import RowSparsity, Trace
+from metricopt.terms.penalties import RowSparsity, Trace, squared_distance_to
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class ProxSolution(MetricSolution):
     """For trace and (2,1)-norm penalties, ``dual`` is the norm's multiplier, a matrix."""
 
-    _keywords = ("A", "variables", "dual")  # type: ignore[assignment]
+    keywords = ("A", "variables", "dual")  # type: ignore[assignment]
 
 
 class MetricProx(Model[ProxSolution]):
@@ -49,155 +53,171 @@ class MetricProx(Model[ProxSolution]):
     penalty: Term
     constraints: tuple[Constraint, ...]
     default_solver = "SCS"
-    _small = True
+    is_small = True
 
-    def __init__(self, V: Any, penalty: Any = None, constraints: Any = ()) -> None:
-        V = symmetric_matrix(V, "V")
-        penalty = as_term(0 if penalty is None else penalty)
-        super().__init__(V=V, penalty=penalty, constraints=as_constraints(constraints))
-        self._size = float(np.linalg.norm(V)) or 1.0
-        self._plain = not self.constraints and all(
-            type(term) in (Trace, RowSparsity)
-            and not isinstance(weight, cp.Expression)
-            and weight >= 0
-            for weight, term in penalty.parts()
-        )
-        # Trace and (2,1)-norm scale with A, so they are solved for V / |V|.
-        self._unit = self._size if self._plain else 1.0
-        if not self._plain:
-            self.__dict__["default_tol"] = 1e-4
-            penalty.require_size(len(V))
-
-    def _state(self) -> Any:
-        d, size = len(self.V), self._size / self._unit
-        V = cp.Parameter((d, d), name="V")
-        weights = [cp.Parameter(nonneg=True) for _ in self.penalty.parts()]
-        # Expanded, and without its constant, the square needs no extra variables.
-        proximity = Term(lambda A: cp.sum_squares(A) / 2 - cp.sum(cp.multiply(V, A)), "proximity")
-        penalty = Sum([(w, term) for w, term in zip(weights, self._signed_terms, strict=True)])
-        inner = MetricProblem(d, proximity + penalty, self.constraints)
-        inner._workspace.statement = inner._new_statement(np.full(d, size**0.5), size**2)
-        return inner, V, weights
+    def __init__(self, V: ArrayLike, penalty: object = None, constraints: object = ()) -> None:
+        centre, term = symmetric_matrix(V, "V"), as_term(0 if penalty is None else penalty)
+        term.require_size(len(centre))
+        super().__init__(V=centre, penalty=term, constraints=as_constraints(constraints))
+        self._size = float(np.linalg.norm(centre)) or 1.0
 
     @cached_property
-    def _signed_terms(self) -> list[Term]:
-        return [
-            term if current(weight) >= 0 else Term((-term).expression, term.name)
-            for weight, term in self.penalty.parts()
-        ]
+    def _spectral(self) -> SpectralProx | None:
+        """The form, if the penalties are the two that have one and nothing else is asked."""
+        weights = {Trace: 0.0, RowSparsity: 0.0}
+        for weight, term in self.penalty.parts():
+            if not _is_spectral(term) or isinstance(weight, cp.Expression) or weight < 0:
+                return None
+            weights[type(term)] += weight  # type: ignore[index]
+        return None if self.constraints else SpectralProx(self.V, *weights.values())
 
     @property
-    def _inner(self) -> MetricProblem:
-        if self._workspace.statement is None:
-            self._workspace.statement = self._state()
-        inner, V, weights = self._workspace.statement
-        V.save_value(self.V / self._unit)
-        for parameter, (weight, _) in zip(weights, self.penalty.parts(), strict=True):
-            parameter.save_value(np.array(abs(current(weight)) / self._unit))
-        return inner
+    def default_tol(self) -> float:  # type: ignore[override]
+        return 1e-6 if self._spectral else 1e-4
 
-    @property
-    def cvxpy_problem(self) -> cp.Problem:
-        """The CVXPY problem, built on first use, holding this model's data in scaled units."""
-        return self._inner._statement.problem
-
-    def _read(self, solver: str, outcome: Outcome) -> dict[str, Any]:
-        inner = self._inner
-        if self._plain:
-            return {"A": self._unit * project_psd(inner._statement.variable.value)}
-        answer = inner._read(solver, outcome)
-        return {key: answer[key] for key in ProxSolution._keywords}
-
-    def _weight(self, kind: type) -> float:
-        return float(sum(weight for weight, term in self.penalty.parts() if type(term) is kind))
-
-    @property
-    def _shrinkage(self) -> float | None:
-        return self._weight(Trace) if self._plain and not self._weight(RowSparsity) else None
-
-    def _judge(
-        self, tol: float, A: Any = None, variables: Any = None, dual: Any = None
-    ) -> ProxSolution:  # type: ignore[override]
-        A = given(getattr(A, "A", A), "A", self.V.shape)
-        if not np.isfinite(A).all():
-            return ProxSolution(A=A, certificate=Certificate.of_non_finite(tol))
-        if not self._plain:
-            return self._judge_composed(tol, A, variables, dual)
-        trace, rows = self._weight(Trace), self._weight(RowSparsity)
-        if dual is None:
-            dual = _row_multiplier(self.V - trace * np.eye(len(A)), rows, A, tol * self._size)
-        U = given(dual, "dual", A.shape)
-        if not np.isfinite(U).all():
-            return ProxSolution(A=A, certificate=Certificate.of_non_finite(tol))
-        norms: Any = {Trace: np.trace(A), RowSparsity: np.linalg.norm(A, axis=1).sum()}
-        values = [weight * norms[type(term)] for weight, term in self.penalty.parts()]
-        certificate = certify_prox(self.V, trace, rows, A, U, tol)
-        return ProxSolution(
-            A=A, dual=U, term_values=self._named(A, values), certificate=certificate
-        )
-
-    def _named(self, A: Array, penalties: Any) -> Named[float]:
-        names = unique_names(["proximity", *(term.name for _, term in self.penalty.parts())])
-        return Named(
-            zip(names, map(float, [((A - self.V) ** 2).sum() / 2, *penalties]), strict=True)
-        )
-
-    def _judge_composed(self, tol: float, A: Array, variables: Any, dual: Any) -> ProxSolution:
-        """The composed certificate, with sizes relative to |V|, and A near the certified point."""
-        if dual is None:
-            dual = self._cold().solve("SCS", tol=tol / 100, check="off").dual or Witness(())
-        elif not isinstance(dual, Witness):
-            raise InputError("dual must come from a solution of this model; leave it out.")
-        inner = self._inner
-        judged = inner._judge(tol, A, variables, None, dual)
-        bound, constant = inner._bound(dual), self._size**2 / 2 * self.V.any()
-        values = self._named(A, list(judged.term_values.values())[1:])
-        size = max(self._size, float(np.linalg.norm(A)))
-        residuals = {
-            **bound.residuals,
-            "primal_feasibility": judged.certificate.residuals["primal_feasibility"],
-            "complementarity": bound.slack / size**2,
-            "gap": abs(judged.objective - bound.value) / size**2,
-        }
-        if isinstance(dual, ConicWitness) and "stationarity" in residuals:
-            distance = np.linalg.norm(A - dual.A) / size
-            residuals["stationarity"] = max(residuals["stationarity"], distance)
-        certificate = Certificate(residuals, tol, sum(values.values()), bound.value + constant)
-        return ProxSolution(**vars(replace(judged, term_values=values, certificate=certificate)))
-
-    def _explain(self, candidate: Candidate, limited: bool) -> None:
-        if self.constraints:
-            self._inner._explain(candidate, limited)
-
-    def _automatic(self) -> list[str]:
-        if self._shrinkage is not None:
-            return ["EIGEN"]
-        return ["CLARABEL", "SCS"] if len(self.V) <= 30 else ["SCS", "CLARABEL"]
-
-    def _signature(self) -> Any:
+    def signature(self) -> Hashable:
+        if self._spectral:
+            return len(self.V), bool(self._spectral.rows)
         terms = [
-            (type(term) if type(term) in (Trace, RowSparsity) else id(term), current(weight) >= 0)
+            (type(term) if _is_spectral(term) else id(term), current(weight) >= 0)
             for weight, term in self.penalty.parts()
         ]
-        decade = None if self._plain else round(np.log10(self._size) / 2)
-        return len(self.V), terms, list(map(id, self.constraints)), decade
+        return len(self.V), *terms, *map(id, self.constraints)
+
+    def forms(self) -> list[object]:
+        if self._spectral:
+            return [self.program(), self._spectral]
+        now = self._composed.composition
+        return [self.program()] + [now.composite] * (not now.written)
+
+    # With the trace and the (2,1)-norm alone. They scale with A, so they are solved for V / |V|.
+
+    def state(self) -> cp.Problem:
+        A = cp.Variable(self.V.shape, symmetric=True, name="A")
+        shifted = cp.Parameter(self.V.shape, name="V - trace * I")
+        # Expanded, and without its constant, the square needs no extra variables.
+        objective = cp.sum_squares(A) / 2 - cp.sum(cp.multiply(shifted, A))
+        if self._spectral and self._spectral.rows:
+            objective += cp.Parameter(nonneg=True, name="rows") * cp.sum(cp.norm(A, 2, axis=1))
+        return cp.Problem(cp.Minimize(objective), [A >> 0])
+
+    def load(self, problem: cp.Problem) -> None:
+        assert self._spectral is not None
+        values = {
+            "V - trace * I": self.V - self._spectral.trace * np.eye(len(self.V)),
+            "rows": np.array(self._spectral.rows),
+        }
+        for name, parameter in problem.param_dict.items():
+            parameter.save_value(values[name] / self._size)
+
+    def program(self) -> Program:
+        d = len(self.V)
+        if self._spectral:
+            return Program(self.compiler, self.read, Size(d * (d + 1) // 2, 0, d))
+        return replace(self._composed.program(), read=self.read, precision=1e-3)
+
+    def read(self, outcome: Outcome) -> Answer:
+        if self._spectral:
+            return {"A": self._size * project_psd(self.compiler().problem.var_dict["A"].value)}
+        return self._composed.read(outcome)
+
+    def judge(  # type: ignore[override]
+        self,
+        tol: float,
+        A: ArrayLike | Metric | None = None,
+        variables: Mapping[str, ArrayLike] | None = None,
+        dual: object = None,
+    ) -> ProxSolution:
+        matrix, form = given(A.A if isinstance(A, Metric) else A, "A", self.V.shape), self._spectral
+        if not np.abs(matrix).max() < 1e150:
+            return ProxSolution(A=matrix, certificate=Certificate.of_non_finite(tol))
+        if form is None:
+            return self._judge_composed(tol, matrix, variables, dual)
+        if dual is None:
+            dual = form.multiplier_near(matrix, tol * self._size)
+        U = given(dual, "dual", matrix.shape)  # type: ignore[arg-type]
+        if not np.isfinite(U).all():
+            return ProxSolution(A=matrix, certificate=Certificate.of_non_finite(tol))
+        norms = {Trace: np.trace(matrix), RowSparsity: np.linalg.norm(matrix, axis=1).sum()}
+        values = [weight * norms[type(term)] for weight, term in self.penalty.parts()]  # type: ignore[index]
+        names = unique_names(["proximity", *(term.name for _, term in self.penalty.parts())])
+        values = [float(each) for each in (((matrix - self.V) ** 2).sum() / 2, *values)]
+        certificate = certify_prox(form, matrix, U, tol)
+        term_values = Named(zip(names, values, strict=True))
+        return ProxSolution(A=matrix, dual=U, term_values=term_values, certificate=certificate)
+
+    # With any other terms or constraints, it is a composed problem whose data are parameters.
+
+    @property
+    def _composed(self) -> MetricProblem:
+        parts, kept = self.penalty.parts(), self.workspace.kept
+        if "composed" not in kept:
+            V = cp.Parameter(self.V.shape, value=self.V)
+            weights = [cp.Parameter(nonneg=True, value=1.0) for _ in parts]
+            signs = (1.0 if current(weight) >= 0 else -1.0 for weight, _ in parts)
+            terms = [
+                (sign * own, term)
+                for sign, own, (_, term) in zip(signs, weights, parts, strict=True)
+            ]
+            objective = Sum([(0.5, _Proximity(V)), *terms])
+            kept["composed"] = (
+                _ProximalProblem(len(self.V), objective, self.constraints),
+                V,
+                weights,
+            )
+        composed, V, weights = kept["composed"]
+        V.save_value(self.V)
+        for parameter, (weight, _) in zip(weights, parts, strict=True):
+            parameter.save_value(np.array(abs(current(weight))))
+        return composed
+
+    def _judge_composed(
+        self, tol: float, A: Array, variables: Mapping[str, ArrayLike] | None, dual: object
+    ) -> ProxSolution:
+        """The gap is quadratic in A's error, so A - V must also be near its multiplier."""
+        judged = self._composed.judge(tol, A, variables, None, dual)
+        residuals, (i, j) = dict(judged.certificate.residuals), np.triu_indices(len(A))
+        slopes = judged.dual.get("multipliers") if isinstance(judged.dual, Mapping) else None
+        if isinstance(slopes, np.ndarray) and len(slopes) >= len(i):
+            error = ((A - self.V)[i, j] - slopes[: len(i)] / 2) * np.where(i == j, 1, np.sqrt(2))
+            distance = np.linalg.norm(error) / max(self._size, float(np.linalg.norm(A)))
+            residuals["stationarity"] = np.maximum(residuals["stationarity"], distance)
+        names = unique_names(["proximity", *(term.name for _, term in self.penalty.parts())])
+        changes = {
+            "certificate": replace(judged.certificate, residuals=residuals),
+            "term_values": Named(zip(names, judged.term_values.values(), strict=False)),
+        }
+        return ProxSolution(**{**vars(judged), **changes})
+
+    def explain(self, solution: ProxSolution) -> None:
+        if not self._spectral:
+            self._composed.explain(solution)
 
 
-def _row_multiplier(V: Array, radius: float, A: Array, accuracy: float) -> Array:
-    """The (2,1)-norm's multiplier, by accelerated projected ascent on the dual, starting from A."""
+def _is_spectral(term: Term) -> bool:
+    return type(term) in (Trace, RowSparsity) and exact_piece(term, 1) is not None
 
-    def clip(U: Array) -> Array:
-        return U * (radius / np.maximum(np.linalg.norm(U, axis=1), radius))[:, None]
 
-    if radius == 0:
-        return np.zeros_like(V)
-    norms = np.linalg.norm(A, axis=1)
-    U = ahead = radius * A / np.where(norms > accuracy, norms, np.inf)[:, None]
-    since_restart = 0
-    for _ in range(20_000):
-        following = clip(ahead + project_psd(V - symmetric_part(ahead)))
-        if np.linalg.norm(following - ahead) <= 1e-4 * accuracy:
-            return following
-        since_restart = 0 if np.vdot(following - ahead, following - U) < 0 else since_restart + 1
-        U, ahead = following, following + since_restart / (since_restart + 3) * (following - U)
-    return U
+class _Proximity(Term):
+    def __init__(self, centre: cp.Parameter) -> None:
+        self.name, self.centre = "proximity", centre
+
+    def piece(self, d: int) -> Piece:
+        return squared_distance_to(self.centre)
+
+
+class _ProximalProblem(MetricProblem):
+    """Its gaps are relative to at least a share of |V|^2, since A = V would leave them no scale."""
+
+    @property
+    def composition(self) -> Composition:
+        now = self._now()
+        if "floored" not in now:
+            own = super().composition
+            now["floored"] = replace(
+                own, floor=FLOOR * own.composite.objective.parts[0].piece.level
+            )
+        return now["floored"]
+
+    def implied_evidence(self, at: Measured) -> Mapping[str, object]:
+        return Named()  # Tangents would have the answer as their own point.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -31,11 +30,11 @@ class MetricSolution(Solution):
 
     A: Array
     term_values: Mapping[str, float] = field(default_factory=Named)
-    multipliers: Mapping[str, Any] = field(default_factory=Named)
+    multipliers: Mapping[str, object] = field(default_factory=Named)
     variables: Mapping[str, Array] = field(default_factory=Named)
     basis_weights: Array | None = None
-    dual: Any = None
-    _keywords = ("A", "variables", "basis_weights", "dual")
+    dual: object = None
+    keywords = ("A", "variables", "basis_weights", "dual")
 
     @property
     def metric(self) -> Metric:

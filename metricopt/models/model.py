@@ -3,27 +3,35 @@
 import inspect
 import threading
 import warnings
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
+from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline, one_blas_thread
+from metricopt._support.tables import Named, unique_names
 from metricopt.certificates.certificate import Certificate, describe_failures
+from metricopt.certificates.program import certify_program
 from metricopt.errors import (
     CertificateError,
     CertificateWarning,
     InputError,
+    NonConvexError,
     SolverError,
     TooLargeError,
     UnsupportedSolverError,
 )
-from metricopt.models.solution import Solution
-from metricopt.solvers.compiled import Outcome
-from metricopt.solvers.protocol import Candidate
-from metricopt.solvers.registry import as_solver, available_solvers, why_not
+from metricopt.forms.compiled import Compiler, Outcome
+from metricopt.forms.expressions import value_of
+from metricopt.forms.program import Answer, Program, Size
+from metricopt.models.solution import ProgramSolution, Solution
+from metricopt.solvers import policy
+from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
 
 Result = TypeVar("Result", bound=Solution)
 
@@ -32,31 +40,39 @@ Result = TypeVar("Result", bound=Solution)
 class Workspace:
     """What models of one shape share. A CVXPY problem neither pickles nor is thread-safe."""
 
-    statement: Any = None
     start: Candidate | None = None
-    lock: Any = field(default_factory=threading.RLock)
+    kept: dict[str, Any] = field(default_factory=dict)
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return Workspace, ()
 
 
 class Model(Generic[Result]):
-    """A convex problem. Its data are read-only attributes, under the constructor's names."""
+    """A convex problem. Its data are read-only attributes, under the constructor's names.
 
-    default_solver: ClassVar[str]
-    default_tol: float = 1e-6
-    _precision = 1e-3
-    _small = False  # Whether its matrices are small enough that BLAS threads only slow it.
+    A model of your own passes its constructor's arguments to this one's by name, and defines
+    `state`. That is enough to solve, certify and compare it. The other methods under "Defining a
+    model" in the manual are optional.
+    """
 
-    def __init__(self, **data: Any) -> None:
-        self.__dict__.update(data)
+    default_solver: ClassVar[str] = "auto"
+    default_tol: float = 1e-4
+    is_small = False  # Whether its matrices are small enough that BLAS threads only slow it.
+
+    def __init__(self, **data: object) -> None:
+        self.__dict__.update(data, workspace=Workspace())
         self._fields = tuple(data)
-        self._workspace = Workspace()
-        self._judged: tuple[Any, ...] = (None,)
+        self._judged: tuple[Candidate, Result] | None = None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"A model is read-only; use with_data({name}=...).")
+    workspace: Workspace
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name != "workspace":
+            raise AttributeError(
+                f"A model is read-only; use with_data({name}=...). A constructor passes its data "
+                f"to super().__init__({name}=...)."
+            )
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -75,53 +91,47 @@ class Model(Generic[Result]):
         )
         return f"{type(self).__name__}({', '.join(data)})"
 
-    def with_data(self, **changes: Any) -> Self:
+    # Using a model.
+
+    def with_data(self, **changes: object) -> Self:
         """A model with some data replaced. It shares the compiled problem and the warm start."""
         accepted = inspect.signature(type(self)).parameters
         if unknown := set(changes) - set(accepted):
             raise InputError(f"with_data got {sorted(unknown)}; it takes {', '.join(accepted)}.")
-        model = self._rebuilt(changes)
-        if model._signature() == self._signature():
-            model._workspace = self._workspace
+        model = self.rebuilt(changes)
+        if (signature := self.signature()) is not None and model.signature() == signature:
+            model.workspace = self.workspace
         return model
-
-    def _rebuilt(self, changes: dict[str, Any]) -> Self:
-        return type(self)(**{**{name: getattr(self, name) for name in self._fields}, **changes})
-
-    def _cold(self) -> Self:
-        """A copy that shares no compiled problem, factor or warm start."""
-        return self._rebuilt({})
 
     @property
     def cvxpy_problem(self) -> cp.Problem:
         """The CVXPY problem, built on first use, holding this model's data in scaled units."""
-        with self._workspace.lock:
-            if self._workspace.statement is None:
-                self._workspace.statement = self._state()
-            self._load(self._workspace.statement)
-            return self._workspace.statement
+        with self.workspace.lock:
+            return self.program().problem
 
     def solve(
         self,
-        solver: Any = None,
+        solver: object = None,
         *,
         tol: float | None = None,
         max_iter: int | None = None,
         time_limit: float | None = None,
         check: str = "raise",
         start: Solution | Candidate | None = None,
-        solver_options: dict[str, Any] | None = None,
+        solver_options: dict[str, object] | None = None,
     ) -> Result:
         """Solve, and certify the answer.
 
         Parameters
         ----------
-        solver : str, CVXPY solver instance or `Solver`, default ``default_solver``
-            A named solver is never replaced. "auto" tries the fastest that apply, in turn.
+        solver : str, CVXPY solver instance, `Solver` or `FormSolver`, optional
+            A named solver is never replaced. "auto" tries those that apply, the cheapest first.
+            None tries ``default_solver``, and then those.
         tol : float, default ``default_tol``
             The certificate's tolerance. The solver is tightened to meet it.
         max_iter, time_limit : optional
-            Limits on the solver's own iterations, and in seconds.
+            Limits on the solver's own iterations, and in seconds. With ``max_iter``, no second
+            solver is tried.
         check : "raise", "warn" or "off"
             What to do when the certificate fails.
         start : Solution or Candidate, optional
@@ -129,127 +139,231 @@ class Model(Generic[Result]):
         solver_options : dict, optional
             Native options for a CVXPY solver.
         """
-        tol = self._tolerance(tol)
+        tol = self.tolerance(tol)
         checks.choice(check, "check", ("raise", "warn", "off"))
         max_iter = None if max_iter is None else checks.count(max_iter, "max_iter")
         deadline = Deadline.after(time_limit)
-        solver = self.default_solver if solver is None else solver
-        automatic = isinstance(solver, str) and solver.lower() == "auto"
-        if automatic and solver_options:
-            raise InputError('solver_options need a named solver, such as solver="SCS".')
-        if isinstance(start, Solution):
-            start = Candidate(**start.answer)
-        attempts: list[tuple[Result, str]] = []
-        with self._workspace.lock, one_blas_thread(self._small):
-            for each in self._automatic() if automatic else [solver]:
-                try:
-                    limits = {"max_iter": max_iter, "time_limit": time_limit}
-                    attempts.append(
-                        self._attempt(as_solver(each, solver_options), tol, limits, start)
-                    )
-                except TooLargeError:
-                    if not attempts:
-                        raise
-                if attempts[-1][0].certificate.ok or deadline.passed or max_iter is not None:
-                    break
-                time_limit = deadline.remaining
-        solution, status = min(attempts, key=lambda attempt: attempt[0].certificate.worst)
+        start = Candidate(**start.answer) if isinstance(start, Solution) else start
+        with self.workspace.lock, one_blas_thread(self.is_small):
+            start = start or self.workspace.start
+            monitor = Monitor(self._certificate, tol, max_iter, deadline, start)
+            solution, status = self._best_of(self._plan(solver, solver_options), monitor)
         if not solution.certificate.ok and check != "off":
             message = (
                 f"{solution.solver}'s answer to this {type(self).__name__} is not certified"
                 + f" (it said {status!r})" * bool(status)
-                + f": {describe_failures(solution.certificate)}. Raise max_iter or time_limit, "
-                'try another solver, or pass check="warn" to keep the answer.'
+                + f": {describe_failures(solution.certificate)}. "
+                + ("Raise max_iter or time_limit, try" if max_iter or time_limit else "Try")
+                + ' another solver or a looser tol, or pass check="warn" to keep the answer.'
             )
             if check == "raise":
                 raise CertificateError(message, solution)
             warnings.warn(message, CertificateWarning, stacklevel=2)
         return solution
 
-    def _attempt(
-        self, solver: Any, tol: float, limits: dict[str, Any], start: Candidate | None
-    ) -> tuple[Result, str]:
-        if not solver.supports(self):
-            raise UnsupportedSolverError(
-                f"{why_not(solver, self)} Use one of {', '.join(available_solvers(self))}."
-            )
-        candidate = solver.solve(self, tol=tol, **limits, start=start or self._workspace.start)
-        if not isinstance(candidate, Candidate):
-            raise SolverError(
-                f"{solver.name} returned {type(candidate).__name__}; return a mo.Candidate."
-            )
-        solution = self._verdict(candidate, tol)
-        if solution.certificate.ok:
-            self._workspace.start = Candidate(**solution.answer)
-        else:
-            self._explain(candidate, limited=any(limits.values()))
-        return replace(solution, solver=solver.name, n_iter=candidate.n_iter), candidate.status
-
-    def certify(self, *, tol: float | None = None, **answer: Any) -> Certificate:
+    def certify(self, *, tol: float | None = None, **answer: object) -> Certificate:
         """Judge an answer from anywhere, given by the keywords in the model's description.
 
         A wrong or NaN answer gives a false certificate; only a wrong shape raises.
         """
-        if not answer:
-            raise InputError(f"certify needs an answer; it takes {', '.join(self._keywords())}.")
-        with self._workspace.lock, one_blas_thread(self._small):
-            return self._verdict(Candidate(**answer), self._tolerance(tol)).certificate
+        with self.workspace.lock, one_blas_thread(self.is_small):
+            if not answer:
+                raise InputError(f"certify needs an answer; it takes {', '.join(self.keywords())}.")
+            return self._certificate(Candidate(**answer), self.tolerance(tol))  # type: ignore[arg-type]
 
-    def _tolerance(self, tol: float | None) -> float:
+    def tolerance(self, tol: float | None) -> float:
         return self.default_tol if tol is None else checks.number(tol, "tol")
 
-    def _keywords(self) -> list[str]:
-        return list(inspect.signature(self._judge).parameters)[1:]
+    # Defining a model.
+
+    def state(self) -> cp.Problem:
+        """The problem, as a minimisation. Its variables' names are the answer's keywords."""
+        raise NotImplementedError(f"{type(self).__name__} must define state().")
+
+    def load(self, problem: cp.Problem) -> None:
+        """Give the problem's parameters this model's values."""
+
+    def signature(self) -> Hashable | None:
+        """Equal for models that can share one problem, through `load`. None shares nothing."""
+        return None
+
+    def forms(self) -> Sequence[object]:
+        """What it offers to solvers."""
+        return [self.program()]
+
+    def program(self) -> Program:
+        return Program(self.compiler, self.read, Size.of(self.compiler().problem), precision=0.1)
+
+    def read(self, outcome: Outcome) -> Answer:
+        """The answer that a CVXPY solver has left in the problem's variables."""
+        evidence, constraints = outcome.evidence(), self.compiler().problem.constraints
+        dual = evidence and Named({**evidence, "duals": tuple(c.dual_value for c in constraints)})
+        return {**{name: value_of(each) for name, each in self._variables().items()}, "dual": dual}
+
+    def keywords(self) -> list[str]:
+        """Of an answer. The first is required."""
+        if type(self).judge is Model.judge:
+            return [*self._variables(), "dual"]
+        return list(inspect.signature(self.judge).parameters)[1:]
+
+    def judge(self, tol: float, *args: Any, **answer: Any) -> Result:
+        """The solution that holds this answer and its certificate. No answer is judged as NaN."""
+        variables, dual, source = self._variables(), answer.get("dual"), ""
+        if missing := [name for name in variables if answer and answer.get(name) is None]:
+            raise InputError(f"An answer to {type(self).__name__} needs {', '.join(missing)}.")
+        found = {name: given(answer.get(name), name, v.shape) for name, v in variables.items()}
+        certificate = Certificate.of_non_finite(tol)
+        if all(np.isfinite(value).all() for value in found.values()):
+            if dual is None:
+                dual, source = self.solved_for_a_bound(tol)
+            values = dict(zip(variables.values(), found.values(), strict=True))
+            certificate = certify_program(self.compiler(), values, evidence_of(dual), tol)
+        certificate = replace(certificate, bound_solver=source)
+        return ProgramSolution(variables=Named(found), dual=dual, certificate=certificate)  # type: ignore[return-value]
+
+    def explain(self, solution: Result) -> None:
+        """Raise if a failure is provably the problem's: it is infeasible or unbounded."""
+
+    def rebuilt(self, changes: dict[str, object]) -> Self:
+        """A model with these changes that shares no compiled problem, factor or warm start."""
+        return type(self)(**{**{name: getattr(self, name) for name in self._fields}, **changes})
+
+    def compiler(self) -> Compiler:
+        """Of `state`, which is called once, after `load`."""
+        if "compiler" not in self.workspace.kept:
+            self.workspace.kept["compiler"] = Compiler(_checked(self.state(), self))
+        self.load(self.workspace.kept["compiler"].problem)
+        return self.workspace.kept["compiler"]
+
+    def solved_for_a_bound(self, tol: float) -> tuple[object, str]:
+        """The ``dual`` of a cold solve, and its solver. It is kept for other answers' sake."""
+        twin = self.rebuilt({})
+        twin.workspace.kept["is for a bound"] = True
+        if self.workspace.kept.get("is for a bound"):
+            return Named(), ""
+        try:
+            solution = twin.solve(tol=tol / 10, check="off")
+        except (InputError, SolverError) as error:
+            if isinstance(error, TooLargeError):
+                raise
+            return Named(), ""
+        return solution.answer.get("dual") or Named(), solution.solver
+
+    # The work of `solve`.
+
+    def _variables(self) -> dict[str, cp.Variable]:
+        variables = self.compiler().problem.variables()
+        names = (
+            v.name().removesuffix(str(v.id)) if v.name() == f"var{v.id}" else v.name()
+            for v in variables
+        )
+        return dict(zip(unique_names(names), variables, strict=True))
+
+    def _plan(
+        self, choice: object, options: dict[str, object] | None
+    ) -> list[tuple[FormSolver, object]]:
+        forms = [*self.forms(), policy.Whole(self)]
+        first = self.default_solver if choice is None else choice
+        if policy.is_auto(first):
+            if options:
+                raise InputError('solver_options need a named solver, such as solver="SCS".')
+            return policy.by_cost(forms)
+        if choice is None and not options:
+            return policy.by_cost(forms, self.default_solver)
+        solver = policy.as_solver(first, options)
+        if (form := policy.form_for(solver, forms)) is None:
+            others = ", ".join(available_solvers(self))
+            raise UnsupportedSolverError(f"{policy.why_not(solver, self)} Use one of {others}.")
+        return [(solver, form)]
+
+    def _best_of(
+        self, plan: list[tuple[FormSolver, object]], monitor: Monitor
+    ) -> tuple[Result, str]:
+        attempts: list[tuple[Result, str]] = []
+        errors: list[Exception] = []
+        for position, (solver, form) in enumerate(plan, 1):
+            last = position == len(plan) or monitor.max_iter is not None
+            try:
+                if len(plan) > 1 and not solver.accepts(form):
+                    continue
+                candidate = solver.solve(form, replace(monitor, last_resort=last))
+            except (TooLargeError, SolverError) as error:
+                errors.append(error)
+                continue
+            if not isinstance(candidate, Candidate):
+                raise SolverError(
+                    f"{solver.name} returned {type(candidate).__name__}; return a mo.Candidate."
+                )
+            solution = self._verdict(candidate, monitor.tol)
+            solution = replace(solution, solver=solver.name, n_iter=candidate.n_iter)
+            if solution.certificate.ok:
+                self.workspace.start = Candidate(**solution.answer)
+                return solution, candidate.status
+            limited = monitor.max_iter is not None or monitor.deadline.passed
+            if not attempts and (not limited or candidate.status.startswith(("inf", "unb"))):
+                self.explain(solution)
+            attempts.append((solution, candidate.status))
+            if limited:
+                break
+        if not attempts:
+            raise errors[0] if errors else UnsupportedSolverError("No solver takes this model.")
+        return min(attempts, key=lambda attempt: attempt[0].certificate.worst)
+
+    def _certificate(self, candidate: Candidate, tol: float) -> Certificate:
+        return self._verdict(candidate, tol).certificate
 
     def _verdict(self, candidate: Candidate, tol: float) -> Result:
         """Judge a candidate once, though both its solver and `solve` ask."""
-        if self._judged[0] is not candidate:
-            if candidate.answer:
-                keywords = self._keywords()
-                if set(candidate.answer) - set(keywords) or keywords[0] not in candidate.answer:
-                    raise InputError(
-                        f"An answer to {type(self).__name__} needs {keywords[0]}, and may have "
-                        f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
-                    )
+        if (
+            self._judged is None
+            or self._judged[0] is not candidate
+            or tol < self._judged[1].certificate.tol
+        ):
+            keywords = self.keywords()
+            if candidate.answer and (
+                set(candidate.answer) - {*keywords} or keywords[0] not in candidate.answer
+            ):
+                raise InputError(
+                    f"An answer to {type(self).__name__} needs {keywords[0]}, and may have "
+                    f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
+                )
             with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
-                self._judged = (candidate, self._judge(tol, **candidate.answer))
+                self._judged = candidate, self.judge(tol, **candidate.answer)
         solution = self._judged[1]
+        if solution.certificate.tol == tol:
+            return solution
         return replace(solution, certificate=replace(solution.certificate, tol=tol))
 
-    def _accepts(self, candidate: Candidate, tol: float) -> bool:
-        return self._verdict(candidate, tol).certificate.ok
 
-    def _rescale(self, candidate: Candidate) -> bool:
-        return False
-
-    def _explain(self, candidate: Candidate, limited: bool) -> None:
-        """Raise if a failure is provably the problem's: it is infeasible or unbounded."""
-
-    def _automatic(self) -> list[str]:
-        return [self.default_solver]
-
-    def _signature(self) -> Any:
-        """Equal for models that can share one compiled problem."""
-        raise NotImplementedError
-
-    def _state(self) -> cp.Problem:
-        """The formula, with its data as parameters."""
-        raise NotImplementedError
-
-    def _load(self, problem: cp.Problem) -> None:
-        """Give the parameters this model's values."""
-        raise NotImplementedError
-
-    def _read(self, solver: str, outcome: Outcome) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _judge(self, tol: float, *args: Any, **answer: Any) -> Result:
-        """Complete an answer's multipliers and certify it. No answer is judged as NaN."""
-        raise NotImplementedError
+def available_solvers(model: Model[Any] | None = None) -> list[str]:
+    """The names that ``solver=`` takes here: all of them, or those that can take ``model``."""
+    if model is None:
+        return policy.solver_names()
+    with model.workspace.lock:
+        forms = model.forms()
+        names = policy.solver_names()
+        return [
+            name for name in names if policy.form_for(policy.as_solver(name), forms) is not None
+        ]
 
 
-def given(values: Any, name: str, shape: tuple[int, ...]) -> Any:
+def given(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
     """Part of an answer, which may be NaN but must have this shape."""
     if values is None:
         return np.full(shape, np.nan)
     return checks.array(np.squeeze(values) if not shape else values, name, shape, finite=False)
+
+
+def evidence_of(dual: object) -> Mapping[str, Any]:
+    if not isinstance(dual, Mapping):
+        raise InputError("dual must come from a solution of this model; leave it out.")
+    return dual
+
+
+def _checked(problem: cp.Problem, model: object) -> cp.Problem:
+    name = f"{type(model).__name__}.state()"
+    if not isinstance(problem, cp.Problem) or not isinstance(problem.objective, cp.Minimize):
+        raise InputError(f"{name} must return a cp.Problem with a cp.Minimize objective.")
+    if problem.is_mixed_integer() or not problem.is_dcp():
+        raise NonConvexError(f"{name} is not convex by CVXPY's rules, or has integer variables.")
+    return problem

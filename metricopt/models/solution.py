@@ -1,11 +1,12 @@
 """What solving a model returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
 
-from metricopt._support.checks import frozen
+from metricopt._support.checks import Array, frozen
 from metricopt._support.tables import Table, Tabular, summary
 from metricopt.certificates.certificate import Certificate
 
@@ -27,7 +28,7 @@ class Solution(Tabular):
     certificate: Certificate
     solver: str = ""
     n_iter: int = 0
-    _keywords: ClassVar[tuple[str, ...]]
+    keywords: ClassVar[tuple[str, ...]]  # The fields that make up `answer`.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -45,7 +46,7 @@ class Solution(Tabular):
     @property
     def answer(self) -> dict[str, Any]:
         """The keywords that give this answer to the model's ``certify``."""
-        return {keyword: getattr(self, keyword) for keyword in self._keywords}
+        return {keyword: getattr(self, keyword) for keyword in self.keywords}
 
     def _rows(self) -> list[tuple[str, str]]:
         shown = self.answer.items()
@@ -53,7 +54,25 @@ class Solution(Tabular):
             (key, summary(value)) for key, value in shown if isinstance(value, np.ndarray | float)
         ]
 
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         title = f"Solution by {self.solver} in {self.n_iter} iterations"
         rows = [("objective", f"{self.objective:.8g}"), *self._rows()]
-        return [Table(title, ("", "value"), rows), *self.certificate._tables()]
+        return [Table(title, ("", "value"), rows), *self.certificate.tables()]
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class ProgramSolution(Solution):
+    """Of a model that only states its CVXPY problem. Each variable is also an attribute."""
+
+    variables: Mapping[str, Array]
+    dual: Mapping[str, object] | None = None
+
+    def __getattr__(self, name: str) -> Array:
+        try:
+            return self.__dict__["variables"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def answer(self) -> dict[str, Any]:
+        return {**self.variables, "dual": self.dual}

@@ -1,28 +1,12 @@
 """Newton's method for the exact L2-SVR."""
 
-from typing import Protocol
-
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt._support.parallel import Deadline
-from metricopt.certificates.svr import excess, target_scale
-from metricopt.geometry.support_system import SupportSystem
-from metricopt.solvers.protocol import Candidate
+from metricopt.forms.kernel_qp import KernelQP, excess, target_scale
+from metricopt.solvers.protocol import Candidate, Monitor
 
 _PATIENCE = 3
-
-
-class DualSVR(Protocol):
-    K: Array
-    y: Array
-    epsilon: float
-
-    @property
-    def _costs(self) -> Array: ...
-
-    @property
-    def _system(self) -> SupportSystem: ...
 
 
 def exact_step(
@@ -50,33 +34,30 @@ def exact_step(
     return float(points[first] + (points[last] - points[first]) * low / (low - high))
 
 
-def solve_dual(
-    model: DualSVR, tol: float, max_iter: int, deadline: Deadline, start: Candidate | None
-) -> Candidate:
+def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
     """Guess beta's signs, solve the linear system on that support, and read off new signs.
 
     Full steps are several times quicker, and are taken while ever fewer signs change. After that,
     a line search on the primal stops it from cycling.
     """
-    K, costs, epsilon = model.K, model._costs, model.epsilon
-    centre = model.y.mean()
-    y, goal = model.y - centre, 1e-3 * tol * target_scale(model.y)
+    K, costs, epsilon = form.K, form.costs, form.epsilon
+    centre = form.y.mean()
+    y, goal = form.y - centre, 1e-3 * monitor.tol * target_scale(form.y)
     beta, b, K_beta = np.zeros(len(y)), 0.0, np.zeros(len(y))
     if np.ptp(y) <= 2 * epsilon:
         return Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
     # After the kernel changes, the old signs are a far better guess than the old residuals.
-    old = np.asarray([] if start is None else start.answer.get("beta"))
+    old = np.asarray([] if monitor.start is None else monitor.start.answer.get("beta"))
     signs = np.sign(old if old.shape == y.shape else excess(y, epsilon))
     n_iter, refinements, fewest, patience = 0, 0, len(y) + 1, _PATIENCE
-    while n_iter < max_iter and not (n_iter and deadline.passed):
-        n_iter += 1
+    for n_iter in monitor.iterations(2000):  # noqa: B007
         support = np.ones(len(y), dtype=bool) if epsilon == 0 else signs != 0
         step, shift = -beta * ~support, 0.0
         if support.any():
             # Solving for a correction also refines the answer, which large C needs.
             kept = beta + step
             residual = y - b - epsilon * signs - kept / costs - (K @ kept if step.any() else K_beta)
-            correction, shift = model._system.solve(support, residual, -kept.sum())
+            correction, shift = form.system.solve(support, residual, -kept.sum())
             step = step + correction
         K_step = K @ step
         r = y - b - K_beta

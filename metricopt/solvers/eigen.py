@@ -1,20 +1,9 @@
 """The trace prox in closed form."""
 
-from typing import Any, Protocol
-
 import numpy as np
 
-from metricopt._support.checks import Array
-from metricopt.geometry.psd import project_psd
-from metricopt.solvers.protocol import Candidate
-
-
-class TraceProx(Protocol):
-    V: Array
-
-    @property
-    def _shrinkage(self) -> float | None:
-        """The trace's weight, or None if there is any other penalty or a constraint."""
+from metricopt.forms.spectral_prox import SpectralProx
+from metricopt.solvers.protocol import Candidate, Monitor
 
 
 class EigenSolver:
@@ -23,9 +12,11 @@ class EigenSolver:
     name = "EIGEN"
     scope = "it solves MetricProx with a trace penalty and no constraints"
 
-    def supports(self, model: Any) -> bool:
-        return getattr(model, "_shrinkage", None) is not None
+    def accepts(self, form: object) -> bool:
+        return isinstance(form, SpectralProx) and not form.rows
 
-    def solve(self, model: TraceProx, **limits: Any) -> Candidate:
-        shift = (model._shrinkage or 0.0) * np.eye(len(model.V))
-        return Candidate(A=project_psd(model.V - shift), n_iter=1)
+    def cost(self, form: SpectralProx) -> float:
+        return len(form.V) ** 3 / 1e9
+
+    def solve(self, form: SpectralProx, monitor: Monitor) -> Candidate:
+        return Candidate(A=form.minimiser(np.zeros_like(form.V)), n_iter=1)

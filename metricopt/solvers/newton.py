@@ -1,10 +1,9 @@
 """Newton's method on the primal of the L2-SVR, exact or on landmarks."""
 
-from typing import Any
-
-from metricopt._support.parallel import Deadline
+from metricopt.forms.kernel_qp import KernelQP
+from metricopt.forms.landmark_qp import LandmarkQP
 from metricopt.solvers.dual_newton import solve_dual
-from metricopt.solvers.protocol import Candidate
+from metricopt.solvers.protocol import Candidate, Monitor
 from metricopt.solvers.streamed_newton import solve_streamed
 
 
@@ -14,17 +13,14 @@ class NewtonSolver:
     name = "NEWTON"
     scope = "it solves L2SVRDual and LandmarkSVR"
 
-    def supports(self, model: Any) -> bool:
-        return hasattr(type(model), "_system") or hasattr(model, "_map_blocks")
+    def accepts(self, form: object) -> bool:
+        return isinstance(form, KernelQP | LandmarkQP)
 
-    def solve(
-        self,
-        model: Any,
-        *,
-        tol: float,
-        max_iter: int | None,
-        time_limit: float | None,
-        start: Candidate | None,
-    ) -> Candidate:
-        method: Any = solve_streamed if hasattr(model, "_map_blocks") else solve_dual
-        return method(model, tol, max_iter or 2000, Deadline.after(time_limit), start)
+    def cost(self, form: KernelQP | LandmarkQP) -> float:
+        unknowns = len(form.y) if isinstance(form, KernelQP) else len(form.nystrom.kept)
+        return len(form.y) * unknowns**2 / 2e10
+
+    def solve(self, form: KernelQP | LandmarkQP, monitor: Monitor) -> Candidate:
+        if isinstance(form, KernelQP):
+            return solve_dual(form, monitor)
+        return solve_streamed(form, monitor)

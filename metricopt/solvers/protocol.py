@@ -1,6 +1,11 @@
-"""What a solver is, and what it returns."""
+"""What a solver is, what watches it, and what it returns."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
+
+from metricopt._support.parallel import Deadline
+from metricopt.certificates.certificate import Certificate
 
 
 class Candidate:
@@ -30,9 +35,64 @@ class Candidate:
         return f"Candidate({', '.join(self.answer)}, n_iter={self.n_iter})"
 
 
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    """What a `FormSolver` is told, and may ask, during one solve.
+
+    Attributes
+    ----------
+    tol : float
+        The certificate's tolerance.
+    max_iter : int or None
+    start : Candidate or None
+        An earlier answer of the same shape.
+    last_resort : bool
+        False if another solver will be tried, so that a slow run is better given up.
+    """
+
+    judge: Callable[[Candidate, float], Certificate]
+    tol: float
+    max_iter: int | None = None
+    deadline: Deadline = Deadline()
+    start: Candidate | None = None
+    last_resort: bool = True
+
+    @property
+    def time_left(self) -> float | None:
+        """In seconds, or None if there is no limit."""
+        return self.deadline.remaining
+
+    def iterations(self, default: int) -> Iterator[int]:
+        """1, 2, ... up to ``max_iter``, or else ``default``, for as long as there is time."""
+        for n_iter in range(1, (self.max_iter or default) + 1):
+            yield n_iter
+            if self.deadline.passed:
+                return
+
+    def certifies(self, candidate: Candidate, tol: float | None = None) -> bool:
+        """Whether the candidate would pass, at ``tol`` or at the solve's own."""
+        return self.judge(candidate, tol or self.tol).ok
+
+
+@runtime_checkable
+class FormSolver(Protocol):
+    """A solver of `metricopt.forms`, which then solves every model that offers one of them."""
+
+    name: str
+
+    def accepts(self, form: Any) -> bool:
+        """Whether it can take this form."""
+
+    def cost(self, form: Any) -> float:
+        """A rough time in seconds. Of the forms that it accepts, it is given the cheapest."""
+
+    def solve(self, form: Any, monitor: Monitor) -> Candidate:
+        """Propose an answer."""
+
+
 @runtime_checkable
 class Solver(Protocol):
-    """Any object with these three members can be passed as ``solver=``."""
+    """A solver that reads a model's own data. ``solver=`` takes it, or a `FormSolver`."""
 
     name: str
 

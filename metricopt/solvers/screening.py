@@ -1,38 +1,23 @@
 """Screening: solve a problem with very many hinges through the few that are near their kink."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from metricopt._support.checks import Array
-from metricopt._support.parallel import Deadline
-from metricopt.certificates.witness import ScreenedWitness, Witness
+from metricopt._support.tables import Named
 from metricopt.errors import UnboundedError
-from metricopt.solvers.protocol import Candidate
+from metricopt.forms.screened import HingeSums, Point, screen, screened, tangent_hinge
+from metricopt.geometry.frame import FAINT
+from metricopt.pieces.hinges import AnyHinges, Hinges
+from metricopt.solvers import bridge
+from metricopt.solvers.barrier import BarrierSolver
+from metricopt.solvers.barrier.solver import estimated_seconds
+from metricopt.solvers.protocol import Candidate, Monitor
 from metricopt.solvers.smoothing import minimise_smoothed
-from metricopt.terms.formula import Formula
-from metricopt.terms.hinges import AnyHinges, Hinges, Screen
-from metricopt.terms.structures import Frame
-
-Point = dict[str, Any]  # ``A``, and ``basis_weights`` and ``variables`` where there are any.
-
-
-class Screenable(Protocol):
-    @property
-    def _hinge_sums(self) -> list[AnyHinges]: ...
-
-    @property
-    def _known_part(self) -> tuple[Formula, Frame, bool]:
-        """The built-in terms, a frame for them, and whether they are the whole problem."""
-
-    def _restricted(self, hinges: Sequence[Hinges]) -> Any:
-        """The same problem with these in place of its hinge sums."""
-
-    def _value(self, point: Point) -> float: ...
-
-    def _accepts(self, candidate: Candidate, tol: float) -> bool: ...
 
 
 def _nearest(
@@ -62,22 +47,20 @@ def _sketch(hinges: AnyHinges, A: Array, count: int, rng: np.random.Generator) -
     flip = np.where(z > 0, -1.0, 1.0)
     weights = sample.weights * np.maximum(1, np.abs(z) / max(limit, 1e-300))
     changes = Hinges(sample.map.scaled(flip), flip * sample.offset, weights)
-    return Hinges.stack([changes, Hinges.single(*hinges.sweep(A)[1:])])
+    return Hinges.stack([changes, tangent_hinge(hinges, A, 0.0, numbers[:0])])
 
 
 def _between(first: Any, second: Any, t: float) -> Any:
-    if isinstance(first, dict):
+    if isinstance(first, Mapping):
         return {key: _between(first[key], second[key], t) for key in first if key in second}
     return None if first is None or second is None else first + t * (second - first)
 
 
-def _line_search(
-    model: Screenable, point: Point, value: float, other: Point
-) -> tuple[Point, float]:
+def _line_search(form: HingeSums, point: Point, value: float, other: Point) -> tuple[Point, float]:
     """The best point on a segment. Both ends are feasible, so all of it is."""
 
     def along(root: float) -> float:
-        return model._value(_between(point, other, root**2))
+        return form.value(_between(point, other, root**2))
 
     options = {"xatol": 0.03, "maxiter": 10}
     found = optimize.minimize_scalar(along, bounds=(0, 1), method="bounded", options=options)
@@ -97,88 +80,90 @@ class ScreeningSolver:
     name = "SCREENING"
     scope = "it solves a MetricProblem that has a Hinge or Push term"
 
-    def supports(self, model: Any) -> bool:
-        return bool(getattr(model, "_hinge_sums", None))
+    def accepts(self, form: object) -> bool:
+        return isinstance(form, HingeSums)
 
-    def solve(
-        self,
-        model: Screenable,
-        *,
-        tol: float,
-        max_iter: int | None,
-        time_limit: float | None,
-        start: Candidate | None,
-    ) -> Candidate:
-        deadline, rng = Deadline.after(time_limit), np.random.default_rng(0)
-        sums, (formula, frame, complete) = model._hinge_sums, model._known_part
-        B = None if start is None else frame.coordinates(start.answer)
+    def cost(self, form: HingeSums) -> float:
+        """That of the sweeps, and of one problem with as many hinges as all its rounds have."""
+        m, n_hinges = form.size.unknowns, sum(len(hinges) for _, hinges in form.sums)
+        rows = form.size.rows - n_hinges + 2000 + 6 * m
+        if rows >= form.size.rows:
+            return np.inf
+        if form.all_pieces and BarrierSolver().accepts(form.pieces):
+            return estimated_seconds(m, rows) + 1e-7 * n_hinges
+        size = replace(form.size, rows=3 * rows // 2)
+        return min(bridge.estimated_seconds(name, size) for name in ("CLARABEL", "SCS"))
+
+    def solve(self, form: HingeSums, monitor: Monitor) -> Candidate:
+        tol, deadline, rng = monitor.tol, monitor.deadline, np.random.default_rng(0)
+        sums, pieces = [hinges for _, hinges in form.sums], form.pieces
+        frame = pieces.cone.whitened(pieces.units.root, FAINT)
+        complete = form.all_pieces and not pieces.restrictions
+
+        def descended(B: Array, smoothing: float, max_iter: int) -> Array:
+            if not B.size:
+                return B
+            return minimise_smoothed(pieces.objective, frame, B, smoothing, max_iter, deadline)
+
+        start = monitor.start
+        B = None if start is None else frame.coordinates(start.A, start.answer.get("basis_weights"))
         schedule = [0.02] if B is not None and B.any() else [0.5, 0.1, 0.02]
         if B is None or not B.any():
             B = frame.identity
         for smoothing in schedule:
-            B = minimise_smoothed(formula, frame, B, smoothing, 100, deadline)
+            B = descended(B, smoothing, 100)
         point: Point = frame.answer(B)
-        value = model._value(point) if complete else np.inf
+        value = form.value(point) if complete else np.inf
         # More hinges cost m^2 each in the restricted problem, but save passes over all of them.
         m = max(frame.n_coordinates, 1)
-        count, exact = (
-            200 + m + complete * min(sum(map(len, sums)) // 1000, 2 * 10**8 // m**2),
-            complete,
-        )
-        smoothing *= complete
-        # An empty witness fails at once; with none, the model would solve the problem again.
-        dual, failures = Witness(()), 0
+        count = 200 + m + complete * min(sum(map(len, sums)) // 1000, 2 * 10**8 // m**2)
+        exact, smoothing = complete, smoothing * complete
+        # Empty evidence fails at once; with none, the model would solve the problem again.
+        dual, failures = Named[object]({"screens": ()}), 0
         candidate = Candidate(**point, dual=dual)
-        for n_iter in range(1, (max_iter or 60) + 1):
+        for n_iter in monitor.iterations(60):
+            A = point["A"]
             if exact:
                 screens = tuple(
-                    Screen(
-                        point["A"], smoothing * each.margin, _nearest(each, point["A"], count)[0]
-                    )
-                    for each in sums
+                    screen(A, smoothing * each.margin, _nearest(each, A, count)[0]) for each in sums
                 )
-                parts = [screen.apply(each) for screen, each in zip(screens, sums, strict=True)]
+                parts = [screened(each, **own) for own, each in zip(screens, sums, strict=True)]  # type: ignore[arg-type]
             else:
-                parts = [_sketch(each, point["A"], 2 * count, rng) for each in sums]
+                parts = [_sketch(each, A, 2 * count, rng) for each in sums]
             try:
-                inner = model._restricted(parts).solve(
-                    tol=tol / 3,
-                    time_limit=deadline.remaining,
-                    check="off",
-                    start=Candidate(**point),
+                inner = form.restricted(parts).solve(
+                    tol=tol / 3, time_limit=monitor.time_left, check="off", start=Candidate(**point)
                 )
             except UnboundedError:
                 if count >= max(map(len, sums)):
-                    raise
+                    return Candidate(**point, dual=dual, n_iter=n_iter, status="unbounded")
                 count *= 2
                 continue
             failures += not inner.certificate.worst < 100 * tol
-            if failures > 2 or not np.isfinite(inner.objective):
+            if not np.isfinite(inner.objective):
                 break
             other = {"A": inner.A, "basis_weights": inner.basis_weights}
             other["variables"] = dict(inner.variables)
             before = value
             if exact:
-                dual = ScreenedWitness(inner.dual.multipliers, screens, inner.dual)
+                dual = Named({"screens": screens, "inner": inner.dual})
                 candidate = Candidate(**other, dual=dual, n_iter=n_iter)
-                if model._accepts(candidate, tol / 10):
+                if monitor.certifies(candidate, tol / 10):
                     break
             if np.isfinite(value):
-                point, value = _line_search(model, point, value, other)
+                point, value = _line_search(form, point, value, other)
             else:
-                point, value = other, model._value(other)
+                point, value = other, form.value(other)
             candidate = Candidate(**point, dual=dual, n_iter=n_iter)
-            if deadline.passed or exact and model._accepts(candidate, tol):
+            if failures > 2 or deadline.passed or exact and monitor.certifies(candidate):
                 break
             if exact:
                 count = int(1.5 * count)
             if complete:
                 smoothing /= 2
-                here: Any = frame.coordinates(point)
-                point = frame.answer(
-                    minimise_smoothed(formula, frame, here, smoothing, 200, deadline)
-                )
-                value = model._value(point)
+                here: Any = frame.coordinates(point["A"], point.get("basis_weights"))
+                point = frame.answer(descended(here, smoothing, 200))
+                value = form.value(point)
             else:
                 exact = before - value <= 10 * tol * abs(value) and not exact
         return candidate

@@ -5,19 +5,46 @@ from scipy import optimize
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
-from metricopt.terms.formula import Formula
-from metricopt.terms.structures import Frame
+from metricopt.geometry.frame import Frame
+from metricopt.pieces.affine import Affine
+from metricopt.pieces.hinges import AnyHinges
+from metricopt.pieces.log_determinant import LogDeterminant
+from metricopt.pieces.root_gaps import RootGaps
+from metricopt.pieces.separable import Separable
+from metricopt.pieces.total import Total
+
+
+def smoothed(objective: Total, A: Array, smoothing: float) -> tuple[float, Array]:
+    """The value and gradient, with each hinge rounded off over ``smoothing`` margins."""
+    value, gradient = 0.0, np.zeros_like(A)
+    for part in objective.active:
+        piece = part.piece
+        if isinstance(piece, AnyHinges):
+            own, G, _ = piece.sweep(A, smoothing * (piece.margin or 1.0))
+        elif isinstance(piece, Affine):
+            own, G = piece.value(A), piece.G
+        elif isinstance(piece, LogDeterminant):
+            own = piece.trace.value(A) - np.linalg.slogdet(A)[1]
+            G = piece.trace.G - np.linalg.pinv(A, hermitian=True)
+        elif isinstance(piece, Separable | RootGaps):
+            own, G = piece.value(A), piece.gradient(A)
+        else:
+            own, G = (
+                piece.value(A),
+                piece.minorant(piece.tangent(A), np.ones(len(A))).slope.matrix(),
+            )
+        value, gradient = value + part.weight * own, gradient + part.weight * G
+    return value, gradient
 
 
 def minimise_smoothed(
-    formula: Formula, frame: Frame, B: Array, smoothing: float, max_iter: int, deadline: Deadline
+    objective: Total, frame: Frame, B: Array, smoothing: float, max_iter: int, deadline: Deadline
 ) -> Array:
-    """Descend from B with each hinge rounded off over ``smoothing`` margins.
+    """Descend on the `smoothed` objective, from the coordinates B.
 
     It writes B = L L', which needs no projection, and the frame has already whitened the data.
     """
     diagonal = frame.pattern is None
-    widths = [smoothing * (hinges.margin or 1.0) for hinges in formula.hinges]
     if diagonal:
         root = np.sqrt(B + 1e-6 * B.mean())
     else:
@@ -32,17 +59,7 @@ def minimise_smoothed(
 
     def evaluate(x: Array) -> tuple[float, Array]:
         L = unit * x.reshape(root.shape)
-        A = frame.matrix(square(L))
-        value, G = float(np.vdot(formula.linear, A)), formula.linear.copy()
-        for hinges, width in zip(formula.hinges, widths, strict=True):
-            part_value, part_gradient, _ = hinges.sweep(A, width)
-            value, G = value + part_value, G + part_gradient
-        for part in formula.smooth:
-            part_value, slopes = part.slopes(A)
-            value, G = value + part_value, G + part.map.adjoint(slopes)
-        if formula.log_weight:
-            value -= formula.log_weight * np.linalg.slogdet(A)[1]
-            G -= formula.log_weight * np.linalg.pinv(A, hermitian=True)
+        value, G = smoothed(objective, frame.matrix(square(L)), smoothing)
         pulled = frame.pull_back(G)
         return value / size, (2 * unit / size) * (pulled * L if diagonal else pulled @ L).ravel()
 

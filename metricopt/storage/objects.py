@@ -1,6 +1,5 @@
 """From a model to a tree of records, and back. Only a class with a schema is ever built."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Mapping
 
@@ -94,18 +93,7 @@ def _fields(schema: Schema, thing: object) -> dict[str, object]:
     if schema.kind != "estimator" or any(hasattr(thing, key) for key in schema.fields.values()):
         attributes = {**schema.fields, **sometimes}
         fields.update({name: getattr(thing, key) for name, key in attributes.items()})
-    if "dual" in fields:
-        fields["dual"] = _witness_as_data(fields["dual"])
     return fields
-
-
-def _witness_as_data(value: object) -> object:
-    """A solution's ``dual`` with its dataclasses as `Named` mappings of their fields."""
-    if dataclasses.is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return Named((key, _witness_as_data(item)) for key, item in value.items())
-    return tuple(map(_witness_as_data, value)) if isinstance(value, list | tuple) else value
 
 
 def _settings(estimator: BaseEstimator) -> dict[str, object]:

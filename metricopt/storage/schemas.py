@@ -140,7 +140,11 @@ _METRIC_SOLUTION = {
     **_same("term_values", "multipliers", "variables", "basis_weights", "dual"),
 }
 PARTS = (
-    Schema("certificate", Certificate, _same("residuals", "tol", "objective", "bound", "proven")),
+    Schema(
+        "certificate",
+        Certificate,
+        _same("residuals", "tol", "objective", "bound", "proven", "bound_solver"),
+    ),
     Schema("svr_solution", SVRSolution, _SVR_SOLUTION),
     Schema("landmark_solution", LandmarkSolution, _SVR_SOLUTION),
     Schema("metric_solution", MetricSolution, _METRIC_SOLUTION),

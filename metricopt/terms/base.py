@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -11,12 +11,15 @@ from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
-from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.terms.formula import Formula
-from metricopt.terms.hinges import Hinges
+from metricopt.pieces import affine
+from metricopt.pieces.base import Piece, Restriction
+from metricopt.pieces.operand import Operand
+from metricopt.pieces.restrictions import Limit
+from metricopt.pieces.total import Part, Total
+from metricopt.terms.trust import inherits_piece, is_ours
 
-Weight = Any  # A float, or a scalar CVXPY expression of parameters.
+Weight: TypeAlias = float | cp.Expression  # The expression is a scalar one, of parameters.
 
 
 def current(weight: Weight) -> float:
@@ -32,9 +35,13 @@ class _Function:
     """A named function of the matrix variable."""
 
     n_features: int | None = None  # None if any size will do.
+    function: Callable[[cp.Expression], Any] | None = None
+    name = "unnamed"
 
-    def __init__(self, function: Callable[[Any], Any], name: str | None = None) -> None:
-        if not callable(function):
+    def __init__(
+        self, function: Callable[[cp.Expression], Any] | None = None, name: str | None = None
+    ) -> None:
+        if not (callable(function) or function is None and type(self) not in (Term, Constraint)):
             raise InputError(f"Expected a function of the matrix variable, not {function!r}.")
         self.function = function
         own = getattr(function, "__name__", "<lambda>")
@@ -59,6 +66,8 @@ class Term(_Function):
     Terms add, subtract, scale by numbers or CVXPY parameters, and compare, which makes a
     `Constraint`. ``term(A)`` is a number for an array and an expression for a CVXPY expression.
 
+    A subclass passes no function, and defines `expression`, `piece` or both.
+
     Parameters
     ----------
     function : callable
@@ -67,8 +76,6 @@ class Term(_Function):
         The key in ``solution.term_values``.
     """
 
-    curved: bool | None = None  # True: convex. False: affine. None: ask CVXPY.
-    opaque = True  # Whether it has no NumPy formula.
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
@@ -82,11 +89,18 @@ class Term(_Function):
     def is_complex(self) -> bool:
         return False
 
-    def expression(self, A: Any) -> Any:
-        return self.function(A)
+    def expression(self, A: cp.Expression) -> cp.Expression:
+        """The definition: ``function(A)``, or else the expression of `piece`."""
+        if self.function is not None:
+            return self.function(A)
+        piece = self.piece(A.shape[0])
+        if piece is None:
+            raise InputError(f"{type(self).__name__} must define expression(A) or piece(d).")
+        own = piece.expression(Operand.plain(A))
+        return own + piece.constant if piece.constant else own
 
-    def formula(self, d: int) -> Formula | None:
-        """The same function in NumPy, if it has a form that the structured solvers know."""
+    def piece(self, d: int) -> Piece | None:
+        """The same function of a d x d matrix as one of `metricopt.pieces`, if it is one."""
         return None
 
     def parts(self) -> list[tuple[Weight, "Term"]]:
@@ -103,12 +117,15 @@ class Term(_Function):
             return self.expression(A)
         A = np.asarray(A, dtype=float)
         self.require_size(len(A))
-        formula = self.formula(len(A))
-        return float(self.expression(cp.Constant(A)).value) if formula is None else formula.value(A)
+        piece = exact_piece(self, len(A))
+        if piece is not None:
+            return piece.value(A) + piece.constant
+        if isinstance(self, Sum):
+            return sum(current(weight) * term(A) for weight, term in self.summands)
+        return float(self.expression(cp.Constant(A)).value)
 
     def require_size(self, d: int) -> None:
-        for _, term in self.parts():
-            require_size(term, d)
+        require_size(self, d)
 
     def __add__(self, other: Any) -> "Term":
         return Sum(self.parts() + as_term(other).parts())
@@ -157,58 +174,72 @@ def _times(factor: Weight, weight: Weight) -> Weight:
     return factor if isinstance(weight, float) and weight == 1 else factor * weight
 
 
-class Known(Term):
-    """A term of the library's own, which overrides `expression`."""
-
-    curved = True
-    opaque = False
-
-    def __init__(self, name: str, n_features: int | None = None) -> None:
-        self.name, self.n_features = name, n_features
-
-
-class Constant(Known):
-    curved = False
-
+class Constant(Term):
     def __init__(self, value: float) -> None:
-        super().__init__(f"{value:g}")
-        self.value = value
+        self.name, self.value = f"{value:g}", value
 
-    def expression(self, A: Any) -> Any:
-        return cp.Constant(self.value)
-
-    def formula(self, d: int) -> Formula:
-        return Formula(np.zeros((d, d)), self.value)
+    def piece(self, d: int) -> Piece:
+        return affine.Constant(self.value)
 
 
-class Sum(Known):
-    """A weighted sum of terms."""
+class Sum(Term):
+    """A weighted sum of terms. Once named, it is one term among the parts of a larger sum."""
 
-    def __init__(self, parts: list[tuple[Weight, Term]]) -> None:
-        self._parts = parts
+    def __init__(self, parts: list[tuple[Weight, Term]], name: str | None = None) -> None:
+        self.summands, self._whole = parts, name is not None
         labels = (f"{_label(weight)} * {term.name}" for weight, term in parts)
         short = (label.removeprefix("1 * ").removesuffix(" * 1") for label in labels)
-        super().__init__(" + ".join(short) or "0")
+        self.name = name or " + ".join(short) or "0"
+        self.n_features = next(filter(None, (term.n_features for _, term in parts)), None)
 
     def parts(self) -> list[tuple[Weight, Term]]:
-        return list(self._parts)
+        return [(1.0, self)] if self._whole else list(self.summands)
 
     def named(self, name: str) -> Term:
-        if len(self._parts) == 1:
-            return Sum([(self._parts[0][0], self._parts[0][1].named(name))])
-        return Term(self.expression, name)
+        if len(self.summands) == 1:
+            return Sum([(self.summands[0][0], self.summands[0][1].named(name))])
+        return Sum(self.summands, str(name))
 
-    def expression(self, A: Any) -> Any:
-        return sum((weight * term.expression(A) for weight, term in self._parts), cp.Constant(0))
+    def require_size(self, d: int) -> None:
+        for _, term in self.summands:
+            term.require_size(d)
 
-    def formula(self, d: int) -> Formula | None:
-        total = Formula.zero(d)
-        for weight, term in self._parts:
-            formula = term.formula(d)
-            if formula is None or term.curved and current(weight) < 0:
+    def expression(self, A: cp.Expression) -> cp.Expression:
+        return sum((weight * term.expression(A) for weight, term in self.summands), cp.Constant(0))
+
+    def piece(self, d: int) -> Total | None:
+        parts = []
+        for weight, term in self.summands:
+            piece = exact_piece(term, d)
+            if piece is None or not is_convex(weight, piece):
                 return None
-            total += formula.scaled(current(weight))
-        return total
+            parts.append(weighted(weight, piece))
+        return Total(parts)
+
+
+def exact_piece(term: Term, d: int) -> Piece | None:
+    """The term's piece, if its expression is made from it, so that the two cannot disagree."""
+    derived = getattr(term.expression, "__func__", None) in (Term.expression, Sum.expression)
+    piece = term.piece(d) if derived and term.function is None else None
+    return piece if piece is not None and is_ours(piece) else None
+
+
+def claimed_piece(term: Term, d: int) -> Piece | None:
+    """The term's piece, unless it was written for an expression that has been replaced."""
+    return None if inherits_piece(term, "expression") else term.piece(d)
+
+
+def is_convex(weight: Weight, piece: Piece) -> bool:
+    return piece.affine or (
+        weight.is_nonneg() if isinstance(weight, cp.Expression) else weight >= 0
+    )
+
+
+def weighted(weight: Weight, piece: Piece) -> Part:
+    """NaN stands for a parameter that has no value yet."""
+    if not isinstance(weight, cp.Expression):
+        return Part(float(weight), piece)
+    return Part(np.nan if weight.value is None else float(weight.value), piece, weight)
 
 
 def _label(value: Any) -> str:
@@ -268,7 +299,13 @@ class Constraint(_Function):
         The key in ``solution.multipliers``.
     """
 
-    def constraints(self, A: Any) -> list[Any]:
+    def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
+        """The definition: ``function(A)``, or else the constraints of `piece`."""
+        if self.function is None:
+            piece = self.piece(A.shape[0])
+            if piece is None:
+                raise InputError(f"{type(self).__name__} must define constraints(A).")
+            return piece.constraints(Operand.plain(A))
         result = self.function(A)
         items = list(result) if isinstance(result, list | tuple) else [result]
         return [
@@ -277,13 +314,9 @@ class Constraint(_Function):
             for each in (item.constraints(A) if isinstance(item, Constraint) else [item])
         ]
 
-    def rows(self, d: int) -> Hinges | None:
-        """Hinges whose arguments must be at most zero, if the constraint is of that form."""
+    def piece(self, d: int) -> Restriction | None:
+        """The same constraint on a d x d matrix as a piece, if it is a built-in one."""
         return None
-
-    def repair(self, A: Array) -> Array:
-        """Remove the solver's rounding error from an answer, where that can be done exactly."""
-        return A
 
     def __bool__(self) -> bool:
         raise InputError(
@@ -300,15 +333,22 @@ class Comparison(Constraint):
         sizes = (term.n_features for _, term in self.left.parts() + self.right.parts())
         self.n_features = next(filter(None, sizes), None)
 
-    def constraints(self, A: Any) -> list[Any]:
+    def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
         left, right = self.left.expression(A), self.right.expression(A)
         if self.relation == "==":
             return [left == right]
         return [left <= right if self.relation == "<=" else left >= right]
 
-    def rows(self, d: int) -> Hinges | None:
+    def piece(self, d: int) -> Limit | None:
         excess = self.right - self.left if self.relation == ">=" else self.left - self.right
-        if self.relation == "==" or any(term.curved is not False for _, term in excess.parts()):
+        total = exact_piece(excess, d)
+        if not isinstance(total, Total) or self.relation == "==" and not total.affine:
             return None
-        formula = excess.formula(d)
-        return None if formula is None else Hinges.single(formula.linear, formula.constant)
+        return Limit(total, self.relation == "==")
+
+
+def exact_restriction(constraint: Constraint, d: int) -> Restriction | None:
+    """As `exact_piece`. Other constraints are judged by their CVXPY form alone."""
+    derived = is_ours(getattr(constraint.constraints, "__func__", None))
+    derived &= constraint.function is None and is_ours(getattr(constraint.piece, "__func__", None))
+    return constraint.piece(d) if derived else None

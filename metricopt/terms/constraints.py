@@ -1,19 +1,21 @@
 """Constraints that are not a comparison of terms."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InfeasibleError, InputError
-from metricopt.geometry.linear_map import LinearMap
+from metricopt.geometry.linear_map import Distances
+from metricopt.pieces.base import Restriction
+from metricopt.pieces.rescaled import InRawUnits
+from metricopt.pieces.restrictions import Inequalities, SpectrumBounds, ZeroRows
 from metricopt.supervision.pairs import Pairs
-from metricopt.terms.base import Comparison, Constraint, Term, as_term, is_plain
-from metricopt.terms.distances import differences, linear_expression
-from metricopt.terms.hinges import Hinges
+from metricopt.terms.base import Comparison, Constraint, Term, as_term, exact_restriction, is_plain
+from metricopt.terms.distances import differences
 from metricopt.terms.losses import supervised_rows
 
 
@@ -24,7 +26,7 @@ class DistanceBounds(Constraint):
     """
 
     def __init__(
-        self, X: Any, pairs: Pairs, *, upper: float | None = None, lower: float | None = None
+        self, X: ArrayLike, pairs: Pairs, *, upper: float | None = None, lower: float | None = None
     ) -> None:
         X = supervised_rows(X, pairs, Pairs)
         self.name, self.n_features = "distance bounds", X.shape[1]
@@ -42,14 +44,11 @@ class DistanceBounds(Constraint):
                 "no metric separates. Remove the pair, or use the soft mo.Push."
             )
         V = differences(X, np.vstack([similar, dissimilar]))
-        distances = LinearMap.quadratic(V, np.repeat([1.0, -1.0], counts))
-        self._rows = Hinges(distances, np.repeat([-upper, lower], counts), np.ones(len(V)))
+        distances = Distances.of(V, np.repeat([1.0, -1.0], counts))
+        self._piece = Inequalities(distances, np.repeat([-upper, lower], counts))
 
-    def constraints(self, A: Any) -> list[Any]:
-        return [linear_expression(self._rows.map, A) <= -self._rows.offset]
-
-    def rows(self, d: int) -> Hinges:
-        return self._rows
+    def piece(self, d: int) -> Restriction:
+        return self._piece
 
 
 class EigenvalueBounds(Constraint):
@@ -64,26 +63,19 @@ class EigenvalueBounds(Constraint):
         if (self._lower or 0) > (self._upper or np.inf):
             raise InfeasibleError(f"lower={lower} exceeds upper={upper}; swap them.")
 
-    def constraints(self, A: Any) -> list[Any]:
-        identity = np.eye(A.shape[0])
-        above = [] if self._lower is None else [A - self._lower * identity >> 0]
-        return above + ([] if self._upper is None else [self._upper * identity - A >> 0])
+    def piece(self, d: int) -> Restriction:
+        return SpectrumBounds(d, self._lower, self._upper)
 
 
 class ExcludeFeatures(Constraint):
     """The rows and columns of these feature indices are exactly zero."""
 
-    def __init__(self, features: Any) -> None:
+    def __init__(self, features: ArrayLike) -> None:
         self.name = "excluded features"
         self._features = checks.indices(np.atleast_1d(features), "features", None)
 
-    def constraints(self, A: Any) -> list[Any]:
-        features = checks.indices(self._features, "features", A.shape[0])
-        return [A[features, :] == 0] if len(features) else []
-
-    def repair(self, A: Array) -> Array:
-        kept = ~np.isin(np.arange(len(A)), self._features)
-        return A * np.outer(kept, kept) + 0.0
+    def piece(self, d: int) -> Restriction:
+        return ZeroRows(checks.indices(self._features, "features", d))
 
 
 class Rescaled(Constraint):
@@ -93,23 +85,23 @@ class Rescaled(Constraint):
         self.inner, self.scale = constraint, scale
         self.name, self.n_features = constraint.name, constraint.n_features
 
-    def constraints(self, A: Any) -> list[Any]:
+    def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
         raw = cp.multiply(1 / np.outer(self.scale, self.scale), A)
         return self.inner.constraints(cp.symmetric_wrap(raw))
 
-    def repair(self, A: Array) -> Array:
-        units = np.outer(self.scale, self.scale)
-        return self.inner.repair(A / units) * units
+    def piece(self, d: int) -> Restriction | None:
+        inner = exact_restriction(self.inner, d)
+        return None if inner is None else InRawUnits(inner, self.scale)
 
 
-def as_constraints(values: Any) -> tuple[Constraint, ...]:
+def as_constraints(values: object) -> tuple[Constraint, ...]:
     if values is None:
         return ()
     items = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     return tuple(map(_as_constraint, items))
 
 
-def _as_constraint(value: Any) -> Constraint:
+def _as_constraint(value: object) -> Constraint:
     if isinstance(value, Constraint):
         return value
     if isinstance(value, cp.Constraint):

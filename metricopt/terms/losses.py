@@ -4,30 +4,34 @@ Every loss takes ``weights``, one for each pair or tuple that it uses, and ``red
 (weighted) or "sum".
 """
 
-from typing import Any
-
-import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError
-from metricopt.geometry.linear_map import LinearMap
+from metricopt.geometry.linear_map import Distances
+from metricopt.pieces import profiles
+from metricopt.pieces.affine import Scatter
+from metricopt.pieces.base import Piece
+from metricopt.pieces.hinges import AnyHinges, Hinges, ImpliedHinges
+from metricopt.pieces.separable import Separable
 from metricopt.supervision.comparisons import ImpliedTriplets, Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows
-from metricopt.terms import smooth
-from metricopt.terms.base import Known
-from metricopt.terms.distances import differences, linear_expression
-from metricopt.terms.formula import Formula
-from metricopt.terms.hinges import AnyHinges, Hinges, ImpliedHinges
+from metricopt.terms.base import Term
+from metricopt.terms.distances import differences
 from metricopt.terms.penalties import Linear
 
 Supervision = Pairs | Triplets | Quadruplets
 
 
-def supervised_rows(X: Any, supervision: Any, kinds: Any = (Pairs, Triplets, Quadruplets)) -> Array:
+def supervised_rows(
+    X: ArrayLike,
+    supervision: Supervision,
+    kinds: type | tuple[type, ...] = (Pairs, Triplets, Quadruplets),
+) -> Array:
     X = checks.array(X, "X", (None, None))
     require_rows(supervision, len(X), "pairs" if kinds is Pairs else "supervision", kinds)
     if not isinstance(supervision, ImpliedTriplets):
@@ -36,7 +40,7 @@ def supervised_rows(X: Any, supervision: Any, kinds: Any = (Pairs, Triplets, Qua
     return X
 
 
-def loss_weights(weights: Any, size: int, reduction: str, needs: str) -> Array:
+def loss_weights(weights: ArrayLike | None, size: int, reduction: str, needs: str) -> Array:
     if not size:
         raise InputError(f"{needs}, and there are none. Add some, or leave the term out.")
     weights = checks.weights(weights, "weights", size)
@@ -56,92 +60,85 @@ class Pull(Linear):
     """The mean of q over similar pairs, or over the near pairs of triplets or quadruplets."""
 
     def __init__(
-        self, X: Any, supervision: Supervision, *, weights: Any = None, reduction: str = "mean"
+        self,
+        X: ArrayLike,
+        supervision: Supervision,
+        *,
+        weights: ArrayLike | None = None,
+        reduction: str = "mean",
     ) -> None:
         V = differences(supervised_rows(X, supervision), near_pairs(supervision))
         weights = loss_weights(weights, len(V), reduction, "Pull needs similar pairs")
-        super().__init__((V.T * weights) @ V)
-        self.name = "pull"
+        self.name, self.n_features = "pull", V.shape[1]
+        self._piece = Scatter(V * np.sqrt(weights)[:, None])
 
 
-class HingeSum(Known):
-    """A sum of hinges: the kind of term that "SCREENING" reduces."""
-
-    def __init__(self, name: str, n_features: int, hinges: AnyHinges) -> None:
-        super().__init__(name, n_features)
-        self.hinges = hinges
-
-    def expression(self, A: Any) -> Any:
-        listed = self.hinges.listed
-        return listed.weights @ cp.pos(linear_expression(listed.map, A) + listed.offset)
-
-    def formula(self, d: int) -> Formula:
-        return Formula.of(d, self.hinges)
-
-
-class Push(HingeSum):
+class Push(Term):
     """The mean of [margin - q]+ over dissimilar pairs, or far pairs."""
 
     def __init__(
         self,
-        X: Any,
+        X: ArrayLike,
         supervision: Supervision,
         margin: float = 1.0,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         reduction: str = "mean",
     ) -> None:
         V = differences(supervised_rows(X, supervision), far_pairs(supervision))
         weights = loss_weights(weights, len(V), reduction, "Push needs dissimilar pairs")
         offset = np.full(len(V), checks.number(margin, "margin", zero=True))
-        super().__init__("push", V.shape[1], Hinges(LinearMap.quadratic(V, -1.0), offset, weights))
+        self.name, self.n_features = "push", V.shape[1]
+        self._piece = Hinges(Distances.of(V, -1.0), offset, weights)
+
+    def piece(self, d: int) -> Piece:
+        return self._piece
 
 
-class _MarginLoss(Known):
+class _MarginLoss(Term):
     """A function of the violation z of each pair or tuple."""
 
-    label: str
+    profile: profiles.Profile
 
     def __init__(
         self,
-        X: Any,
+        X: ArrayLike,
         supervision: Supervision,
         margin: float = 1.0,
         *,
         threshold: float = 2.0,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         reduction: str = "mean",
     ) -> None:
         X = supervised_rows(X, supervision)
-        Known.__init__(self, self.label, X.shape[1])
+        self.n_features = X.shape[1]
         margin = checks.number(margin, "margin", zero=True)
         needs, size = f"{type(self).__name__} needs pairs or tuples", len(supervision)
-        self.hinges: AnyHinges
+        self._hinges: AnyHinges
         if isinstance(supervision, ImpliedTriplets) and weights is None:
             loss_weights(None, min(size, 1), reduction, needs)
             weight = 1 / size if reduction == "mean" else 1.0
-            self.hinges = ImpliedHinges(X - X.mean(axis=0), supervision, margin, weight)
+            self._hinges = ImpliedHinges(X - X.mean(axis=0), supervision, margin, weight)
             return
         weights = loss_weights(weights, size, reduction, needs)
         if isinstance(supervision, Pairs):
             both = supervision.similar, supervision.dissimilar
             signs = np.repeat([1.0, -1.0], list(map(len, both)))
-            violations = LinearMap.quadratic(differences(X, np.vstack(both)), signs)
+            violations = Distances.of(differences(X, np.vstack(both)), signs)
             offset = margin - signs * checks.number(threshold, "threshold", zero=True)
         else:
-            violations = LinearMap.contrasts(X, supervision.near, supervision.far)
+            violations = Distances.contrasts(X, supervision.near, supervision.far)
             offset = np.full(size, margin)
-        self.hinges = Hinges(violations, offset, weights)
+        self._hinges = Hinges(violations, offset, weights)
 
-    def _violations(self, A: Any) -> Any:
-        return linear_expression(self.hinges.listed.map, A) + self.hinges.listed.offset
+    def piece(self, d: int) -> Piece:
+        if self.profile is profiles.HINGE:
+            return self._hinges
+        listed = self._hinges.listed
+        return Separable(self.profile, listed.map, listed.offset, listed.weights)
 
-    def _smooth(self, d: int, profile: smooth.Profile) -> Formula:
-        listed = self.hinges.listed
-        return Formula.of(d, smooth.Smooth(listed.map, listed.offset, listed.weights, profile))
 
-
-class Hinge(_MarginLoss, HingeSum):
+class Hinge(_MarginLoss):
     """The mean of [z]+.
 
     For triplets and quadruplets, z = margin + q(near) - q(far). For a similar pair,
@@ -149,29 +146,16 @@ class Hinge(_MarginLoss, HingeSum):
     lists the similar pairs first.
     """
 
-    label = "hinge"
+    name, profile = "hinge", profiles.HINGE
 
 
 class SquaredHinge(_MarginLoss):
     """The mean of [z]+^2, with z as in `Hinge`."""
 
-    label = "squared hinge"
-
-    def expression(self, A: Any) -> Any:
-        roots = np.sqrt(self.hinges.listed.weights)
-        return cp.sum_squares(cp.multiply(roots, cp.pos(self._violations(A))))
-
-    def formula(self, d: int) -> Formula:
-        return self._smooth(d, smooth.squared_hinge)
+    name, profile = "squared hinge", profiles.SQUARED_HINGE
 
 
 class Logistic(_MarginLoss):
     """The mean of log(1 + exp(z)), with z as in `Hinge`."""
 
-    label = "logistic"
-
-    def expression(self, A: Any) -> Any:
-        return self.hinges.listed.weights @ cp.logistic(self._violations(A))
-
-    def formula(self, d: int) -> Formula:
-        return self._smooth(d, smooth.logistic)
+    name, profile = "logistic", profiles.LOGISTIC

@@ -1,137 +1,106 @@
 """Penalties on the matrix itself."""
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from metricopt._support import checks
+from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.geometry.linear_map import LinearMap
-from metricopt.geometry.psd import inverse_of_prior, symmetric_matrix, symmetric_part
-from metricopt.terms import smooth
-from metricopt.terms.base import Known
-from metricopt.terms.formula import Formula, log_det
-from metricopt.terms.hinges import Hinges
+from metricopt.geometry.linear_map import Entries
+from metricopt.geometry.psd import inverse_of_prior, symmetric_matrix
+from metricopt.pieces.affine import Affine, Constant
+from metricopt.pieces.base import Piece
+from metricopt.pieces.log_determinant import LogDeterminant
+from metricopt.pieces.profiles import ABSOLUTE, SQUARE
+from metricopt.pieces.row_norms import RowNorms
+from metricopt.pieces.separable import Separable
+from metricopt.terms.base import Term
 
 
-def _log_det(A: Any) -> Any:
-    """Of the matrix with a balanced diagonal, without which SCS stalls on mixed units."""
-    scale = getattr(A, "_metricopt_scale", np.ones(A.shape[0]))
-    balanced = cp.symmetric_wrap(cp.multiply(1 / np.outer(scale, scale), A))
-    return cp.log_det(balanced) + 2 * np.log(scale).sum()
-
-
-class Linear(Known):
+class Linear(Term):
     """tr(G A), for a square matrix G."""
 
-    curved = False
-
-    def __init__(self, G: Any) -> None:
+    def __init__(self, G: ArrayLike) -> None:
         G = checks.array(G, "G", (None, None))
         if G.shape[0] != G.shape[1]:
             raise InputError(f"G has shape {G.shape}; pass a square matrix.")
-        super().__init__("linear", len(G))
-        self._G = symmetric_part(G)
+        self.name, self.n_features, self._piece = "linear", len(G), Affine(G)
 
-    def expression(self, A: Any) -> Any:
-        return cp.sum(cp.multiply(self._G, A))
-
-    def formula(self, d: int) -> Formula:
-        return Formula(self._G)
+    def piece(self, d: int) -> Affine:
+        return self._piece
 
 
-class Trace(Known):
+class Trace(Term):
     """tr(A). It favours low rank, but does not remove features."""
 
-    curved = False
-
     def __init__(self) -> None:
-        super().__init__("trace")
+        self.name = "trace"
 
-    def expression(self, A: Any) -> Any:
-        return cp.sum(cp.diag(A))
-
-    def formula(self, d: int) -> Formula:
-        return Formula(np.eye(d))
+    def piece(self, d: int) -> Piece:
+        return Affine(np.eye(d))
 
 
-class RowSparsity(Known):
+class RowSparsity(Term):
     """The (2,1)-norm: the sum of the Euclidean norms of A's rows. It removes whole features."""
 
-    opaque = True
-
     def __init__(self) -> None:
-        super().__init__("row sparsity")
+        self.name = "row sparsity"
 
-    def expression(self, A: Any) -> Any:
-        return cp.sum(cp.norm(A, 2, axis=1))
+    def piece(self, d: int) -> Piece:
+        return RowNorms(d)
 
 
-class L1(Known):
+class L1(Term):
     """The sum of |A[i, j]|, off the diagonal only if ``diagonal=False``."""
 
     def __init__(self, *, diagonal: bool = True) -> None:
-        super().__init__("l1")
-        self._diagonal = bool(diagonal)
+        self.name, self._diagonal = "l1", bool(diagonal)
 
-    def expression(self, A: Any) -> Any:
-        i, j = np.triu_indices(A.shape[0], 1)
-        off = 2 * cp.norm1(A[i, j]) if len(i) else cp.Constant(0.0)
-        return off + cp.norm1(cp.diag(A)) if self._diagonal else off
-
-    def formula(self, d: int) -> Formula:
-        # |a| = 2 [a]+ - a, and the diagonal of a PSD matrix is not negative.
-        i, j = np.triu_indices(d, 1)
-        hinges = Hinges(LinearMap.entries(d, i, j), np.zeros(len(i)), np.full(len(i), 4.0))
-        return Formula((1 + self._diagonal) * np.eye(d) - 1) + Formula.of(d, hinges)
+    def piece(self, d: int) -> Piece:
+        i, j = np.triu_indices(d, 0 if self._diagonal else 1)
+        if not len(i):
+            return Constant(0.0)
+        return Separable(ABSOLUTE, Entries(d, i, j), np.zeros(len(i)), np.where(i == j, 1.0, 2.0))
 
 
-class Frobenius(Known):
+class Frobenius(Term):
     """The squared Frobenius distance ||A - prior||^2. The default prior is zero."""
 
-    def __init__(self, prior: Any = None) -> None:
+    def __init__(self, prior: ArrayLike | None = None) -> None:
         self._prior = None if prior is None else symmetric_matrix(prior, "prior")
-        super().__init__("frobenius", None if self._prior is None else len(self._prior))
+        self.name, self.n_features = "frobenius", None if self._prior is None else len(self._prior)
 
-    def expression(self, A: Any) -> Any:
-        return cp.sum_squares(A if self._prior is None else A - self._prior)
-
-    def formula(self, d: int) -> Formula:
-        i, j = np.triu_indices(d)
-        offset = np.zeros(len(i)) if self._prior is None else -self._prior[i, j]
-        weights = np.where(i == j, 1.0, 2.0)
-        part = smooth.Smooth(LinearMap.entries(d, i, j), offset, weights, smooth.square)
-        return Formula.of(d, part)
+    def piece(self, d: int) -> Piece:
+        return squared_distance_to(np.zeros((d, d)) if self._prior is None else self._prior)
 
 
-class NegLogDet(Known):
+def squared_distance_to(centre: Array | cp.Parameter) -> Separable:
+    i, j = np.triu_indices(centre.shape[0])
+    weights = np.where(i == j, 1.0, 2.0)
+    return Separable(SQUARE, Entries(centre.shape[0], i, j), -centre[i, j], weights)
+
+
+class NegLogDet(Term):
     """-log det A. It keeps A positive definite."""
 
     def __init__(self) -> None:
-        super().__init__("neg log det")
+        self.name = "neg log det"
 
-    def expression(self, A: Any) -> Any:
-        return -_log_det(A)
-
-    def formula(self, d: int) -> Formula:
-        return Formula(np.zeros((d, d)), log_weight=1.0)
+    def piece(self, d: int) -> Piece:
+        return LogDeterminant(d)
 
 
-class LogDet(Known):
+class LogDet(Term):
     """The LogDet divergence tr(A P) - log det(A P) - d, where P is the inverse of the prior.
 
     It is zero at the prior, which is the identity by default.
     """
 
-    def __init__(self, prior: Any = None) -> None:
+    def __init__(self, prior: ArrayLike | None = None) -> None:
         self._inverse = None if prior is None else inverse_of_prior(prior)
-        super().__init__("log det", None if self._inverse is None else len(self._inverse))
+        self.name = "log det"
+        self.n_features = None if self._inverse is None else len(self._inverse)
 
-    def expression(self, A: Any) -> Any:
-        formula = self.formula(A.shape[0])
-        return cp.sum(cp.multiply(formula.linear, A)) - _log_det(A) + formula.constant
-
-    def formula(self, d: int) -> Formula:
-        inverse = np.eye(d) if self._inverse is None else self._inverse
-        return Formula(inverse, -log_det(inverse) - d, log_weight=1.0)
+    def piece(self, d: int) -> Piece:
+        return LogDeterminant(d, np.eye(d) if self._inverse is None else self._inverse)

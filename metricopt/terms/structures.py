@@ -1,95 +1,39 @@
 """The shapes that the matrix may be given."""
 
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
-import cvxpy as cp
 import numpy as np
-from scipy import linalg, optimize
+from numpy.typing import ArrayLike
+from scipy import optimize
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError
-from metricopt.geometry.psd import project_psd, symmetric_part, whitener
+from metricopt.geometry.frame import FAINT, Frame, compressed, principal_axes
+from metricopt.geometry.psd import project_psd, symmetric_part
+
+_MIXED = 0.03  # Columns with a shorter direction than this are worth the density of whitening.
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """Coordinates A = basis B basis', with B PSD and zero outside ``pattern``.
+class Structure(ABC):
+    """A cone of PSD matrices. ``allowed`` marks the features that may have a nonzero row."""
 
-    If ``pattern`` is None, B is diagonal and is kept as a vector, and units * B are the
-    weights on the structure's own bases.
-    """
+    @abstractmethod
+    def frame(self, root: Array, allowed: Array, shortest: float, for_solver: bool) -> Frame:
+        """Coordinates in which root'root is the identity, less directions up to ``shortest``.
 
-    basis: Array
-    pattern: Array | None
-    units: Array | float = 1.0
+        For a solver that is relaxed, where doing so keeps the basis sparse or of moderate size.
+        """
 
-    def answer(self, B: Array) -> dict[str, Any]:
-        weights = self.units * B if self.pattern is None else None
-        return {"A": self.matrix(B), "basis_weights": weights}
+    @abstractmethod
+    def nearest(
+        self, A: Array, weights: Array | None, scale: Array, allowed: Array
+    ) -> tuple[Array, Array | None]:
+        """The matrix nearest to A once both are divided by ``scale``, and its bases' weights."""
 
-    def coordinates(self, answer: dict[str, Any]) -> Array | None:
-        """The inverse of `answer`, or None if the weights are missing."""
-        if self.pattern is None:
-            weights = answer.get("basis_weights")
-            return None if weights is None else weights / np.where(self.units, self.units, np.inf)
-        lengths = np.linalg.norm(self.basis, axis=1)
-        lengths[lengths == 0] = 1
-        inverse = np.linalg.pinv(self.basis / lengths[:, None]) / lengths
-        return project_psd(symmetric_part(inverse @ answer["A"] @ inverse.T)) * self.pattern
-
-    def matrix(self, B: Array) -> Array:
-        half = self.basis * B if self.pattern is None else self.basis @ B
-        return symmetric_part(half @ self.basis.T)
-
-    def pull_back(self, G: Array) -> Array:
-        """A gradient with respect to A, as one with respect to B."""
-        if self.pattern is None:
-            return np.einsum("dk,dk->k", self.basis, G @ self.basis)
-        return symmetric_part(self.basis.T @ G @ self.basis) * self.pattern
-
-    def spectrum(self, G: Array) -> Array:
-        """Not negative exactly when G lies in the structure's dual cone."""
-        pulled = self.pull_back(G)
-        return pulled if self.pattern is None else np.linalg.eigvalsh(pulled)
-
-    @property
-    def identity(self) -> Array:
-        order = self.basis.shape[1]
-        return np.ones(order) if self.pattern is None else np.eye(order)
-
-    @property
-    def n_coordinates(self) -> int:
-        return self.basis.shape[1] if self.pattern is None else int(np.triu(self.pattern).sum())
-
-
-class Structure:
-    """A cone of matrices. ``scale`` is the typical square root of A's diagonal.
-
-    A structure's coordinates are what its CVXPY variable holds.
-    """
-
-    def variable(self, scale: Array) -> tuple[Any, Any, list[Any]]:
-        """The CVXPY variable, the matrix that it stands for, and the cone's constraints."""
-        raise NotImplementedError
-
-    def matrix(self, coordinates: Array, scale: Array) -> Array:
-        raise NotImplementedError
-
-    def clip(self, coordinates: Array) -> Array:
-        """The nearest coordinates inside the cone."""
-        raise NotImplementedError
-
-    def coordinates(self, A: Array, scale: Array) -> Array:
-        """The coordinates of the nearest matrix with this structure."""
-        raise NotImplementedError
-
-    def frame(self, envelope: Array) -> Frame:
-        """Coordinates that whiten ``envelope``, without the directions that it does not see."""
-        raise NotImplementedError
-
+    @abstractmethod
     def require_size(self, d: int) -> None:
         """Raise unless the structure suits d features."""
 
@@ -104,38 +48,31 @@ class Full(Structure):
     def _groups(self, d: int) -> list[Array]:
         return [np.arange(d)]
 
-    def _mask(self, d: int) -> Array:
-        mask = np.zeros((d, d), dtype=bool)
-        for group in self._groups(d):
-            mask[np.ix_(group, group)] = True
-        return mask
+    def frame(self, root: Array, allowed: Array, shortest: float, for_solver: bool) -> Frame:
+        d, seen = len(allowed), allowed & root.any(axis=0)
+        bases, duals, dropped = [np.empty((d, 0))], [np.empty((d, 0))], 0.0
+        for group in filter(len, (each[seen[each]] for each in self._groups(d))):
+            lengths, axes, s = principal_axes(root[:, group])
+            if for_solver and lengths[0] > _MIXED:
+                lengths, axes = np.ones(len(group)), np.eye(len(group))
+            kept = lengths >= shortest
+            dropped = max(dropped, lengths[~kept].max(initial=0))
+            lengths, axes = lengths[kept].clip(FAINT * for_solver), axes[:, kept]
+            basis, dual = np.zeros((2, d, len(lengths)))
+            basis[group], dual[group] = axes / lengths / s[:, None], axes * lengths * s[:, None]
+            bases.append(basis)
+            duals.append(dual)
+        owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
+        return Frame(np.hstack(bases), np.hstack(duals), owner[:, None] == owner, dropped)
 
-    def variable(self, scale: Array) -> tuple[Any, Any, list[Any]]:
-        d = len(scale)
-        B = cp.Variable((d, d), symmetric=True, name="_B")
-        A = B if (scale == 1).all() else cp.symmetric_wrap(cp.multiply(np.outer(scale, scale), B))
-        outside = np.nonzero(np.triu(~self._mask(d)))
-        if not len(outside[0]):
-            return B, A, [B >> 0]
-        return B, A, [B[outside] == 0, *(B[group][:, group] >> 0 for group in self._groups(d))]
-
-    def matrix(self, coordinates: Array, scale: Array) -> Array:
-        return coordinates * np.outer(scale, scale)
-
-    def clip(self, coordinates: Array) -> Array:
-        mask = self._mask(len(coordinates))
-        live = coordinates.any(axis=0)  # Exact zeros stay exact.
-        return project_psd(symmetric_part(coordinates) * mask) * mask * np.outer(live, live)
-
-    def coordinates(self, A: Array, scale: Array) -> Array:
-        return self.clip(A / np.outer(scale, scale))
-
-    def frame(self, envelope: Array) -> Frame:
-        groups = self._groups(len(envelope))
-        blocks = [whitener(envelope[np.ix_(group, group)]) for group in groups]
-        basis = linalg.block_diag(*blocks)[np.argsort(np.concatenate(groups))]
-        owner = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-        return Frame(basis, owner[:, None] == owner)
+    def nearest(
+        self, A: Array, weights: Array | None, scale: Array, allowed: Array
+    ) -> tuple[Array, None]:
+        result, units = np.zeros_like(A), np.outer(scale, scale)
+        for group in filter(len, (each[allowed[each]] for each in self._groups(len(A)))):
+            block = np.ix_(group, group)
+            result[block] = project_psd(A[block] / units[block]) * units[block]
+        return result, None
 
     def __repr__(self) -> str:
         return "full"
@@ -150,7 +87,7 @@ class BlockDiagonal(Full):
         A feature in no block is a block of its own.
     """
 
-    def __init__(self, blocks: Any) -> None:
+    def __init__(self, blocks: Iterable[ArrayLike]) -> None:
         self.blocks = [checks.indices(list(np.atleast_1d(b)), "blocks", None) for b in blocks]
         listed = np.concatenate([np.empty(0, dtype=int), *self.blocks])
         if len(np.unique(listed)) < len(listed):
@@ -162,8 +99,7 @@ class BlockDiagonal(Full):
         checks.indices(self._listed, "blocks", d)
 
     def _groups(self, d: int) -> list[Array]:
-        alone = np.setdiff1d(np.arange(d), self._listed)[:, None]
-        return [*(block for block in self.blocks if len(block)), *alone]
+        return [*self.blocks, *np.setdiff1d(np.arange(d), self._listed)[:, None]]
 
     def __repr__(self) -> str:
         return f"block-diagonal {[block.tolist() for block in self.blocks]}"
@@ -177,46 +113,42 @@ class Bases(Structure):
     vectors : array of shape (n_bases, n_features)
     """
 
-    def __init__(self, vectors: Any) -> None:
+    def __init__(self, vectors: ArrayLike) -> None:
         self.vectors = checks.array(vectors, "vectors", (None, None))
 
     def require_size(self, d: int) -> None:
         checks.array(self.vectors, "The Bases' vectors", (None, d))
 
-    def _vectors(self, d: int) -> Array:
-        return self.vectors
+    def _usable(self, allowed: Array) -> Array:
+        """The vectors, with zeros for those that touch a feature which is not allowed."""
+        return self.vectors * ~self.vectors[:, ~allowed].any(axis=1, keepdims=True)
 
-    def units(self, scale: Array) -> Array:
-        """The weight that a coordinate of one stands for."""
-        lengths = ((self._vectors(len(scale)) / scale) ** 2).sum(axis=1)
-        return 1 / np.where(lengths > 0, lengths, 1)
+    def _along(self, root: Array, vectors: Array) -> Array:
+        return compressed(root) @ vectors.T
 
-    def _columns(self, scale: Array) -> Array:
-        vectors = self._vectors(len(scale))
-        return np.einsum("ki,kj,k->ijk", vectors, vectors, self.units(scale))
+    def frame(self, root: Array, allowed: Array, shortest: float, for_solver: bool) -> Frame:
+        vectors = self._usable(allowed)
+        sizes = (self._along(root, vectors) ** 2).sum(axis=0)
+        mixed = vectors**2 @ (root**2).sum(axis=0)
+        lengths = np.sqrt(sizes / np.where(mixed > 0, mixed, np.inf))
+        kept = (lengths >= shortest) & (mixed > 0)
+        sizes = np.maximum(sizes, for_solver * FAINT**2 * mixed)[kept]
+        to_weights = np.eye(len(vectors))[:, kept] / sizes
+        dropped = float(lengths[~kept].max(initial=0))
+        return Frame(vectors[kept].T / np.sqrt(sizes), to_weights, None, dropped)
 
-    def variable(self, scale: Array) -> tuple[Any, Any, list[Any]]:
-        d, w = len(scale), cp.Variable(len(self.vectors), name="_w")
-        A = cp.reshape(self._columns(scale).reshape(d * d, -1) @ w, (d, d), order="C")
-        return w, cp.symmetric_wrap(A), [w >= 0]
-
-    def matrix(self, coordinates: Array, scale: Array) -> Array:
-        return Frame(self._vectors(len(scale)).T, None).matrix(coordinates * self.units(scale))
-
-    def clip(self, coordinates: Array) -> Array:
-        return np.maximum(coordinates, 0)
-
-    def coordinates(self, A: Array, scale: Array) -> Array:
-        upper, units = np.triu_indices(len(A)), np.outer(scale, scale)
-        columns = (self._columns(scale) / units[:, :, None])[upper]
-        return optimize.nnls(columns, (A / units)[upper], maxiter=50 * columns.shape[1])[0]
-
-    def frame(self, envelope: Array) -> Frame:
-        vectors = self._vectors(len(envelope))
-        sizes = np.einsum("kd,kd->k", vectors @ envelope, vectors)
-        seen = sizes > 1e-12 * (vectors**2 @ np.diag(envelope))
-        units = seen / np.where(seen, sizes, 1)
-        return Frame(vectors.T * np.sqrt(units), None, units)
+    def nearest(
+        self, A: Array, weights: Array | None, scale: Array, allowed: Array
+    ) -> tuple[Array, Array]:
+        vectors = self._usable(allowed)
+        if weights is None:
+            (i, j), scaled = np.triu_indices(len(A)), vectors / scale
+            sizes = (scaled**2).sum(axis=1).clip(1e-300)
+            columns = (scaled[:, i] * scaled[:, j]).T / sizes
+            target = A[i, j] / (scale[i] * scale[j])
+            weights = optimize.nnls(columns, target, maxiter=50 * len(vectors))[0] / sizes
+        weights = weights.clip(0) * vectors.any(axis=1)
+        return symmetric_part((vectors.T * weights) @ vectors), weights
 
     def __repr__(self) -> str:
         return f"non-negative weights on {len(self.vectors)} bases"
@@ -231,21 +163,23 @@ class Diagonal(Bases):
     def require_size(self, d: int) -> None:
         pass
 
-    def _vectors(self, d: int) -> Array:
-        return np.eye(d)
+    def _usable(self, allowed: Array) -> Array:
+        return np.diag(allowed * 1.0)
 
-    def variable(self, scale: Array) -> tuple[Any, Any, list[Any]]:
-        w = cp.Variable(len(scale), name="_w")
-        return w, cp.diag(cp.multiply(scale**2, w)), [w >= 0]
+    def _along(self, root: Array, vectors: Array) -> Array:
+        return root
 
-    def coordinates(self, A: Array, scale: Array) -> Array:
-        return self.clip(np.diag(A) / scale**2)
+    def nearest(
+        self, A: Array, weights: Array | None, scale: Array, allowed: Array
+    ) -> tuple[Array, Array]:
+        weights = (np.diag(A) if weights is None else weights).clip(0) * allowed
+        return np.diag(weights), weights
 
     def __repr__(self) -> str:
         return "diagonal"
 
 
-def as_structure(structure: Any) -> Structure:
+def as_structure(structure: object) -> Structure:
     if isinstance(structure, Structure):
         return structure
     if isinstance(structure, str) and structure in ("full", "diagonal"):

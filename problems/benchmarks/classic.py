@@ -65,11 +65,15 @@ def peer_fit(learner, **arrays):
     return result if "A" in result and np.isfinite(result["A"]).all() else None
 
 
-def measure(data, name, learner, k):
+def standardised(data, name, k):
     X, y = SHIPPED[name](return_X_y=True) if name in SHIPPED else load(data, name, "classification")
     y = np.unique(y, return_inverse=True)[1]
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, stratify=y, random_state=k)
-    X, X_test = map(StandardScaler().fit(X).transform, (X, X_test))
+    return *map(StandardScaler().fit(X).transform, (X, X_test)), y, y_test
+
+
+def measure(data, name, learner, k):
+    X, X_test, y, y_test = standardised(data, name, k)
     settings, supervision, problem, arrays = task(learner, X, y, k)
 
     def error(A):

@@ -1,12 +1,9 @@
 """Each condition can fail, and wrong answers do."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 
 import metricopt as mo
-from metricopt.certificates.conic import ConicForm
-from metricopt.solvers.compiled import Compiled
 from tests import cases
 
 ALL = {"primal_feasibility", "dual_feasibility", "stationarity", "complementarity", "gap"}
@@ -76,29 +73,3 @@ def test_an_answer_that_stopped_early_is_rejected(name, solver):
 def test_another_problems_multipliers_prove_nothing(solver):
     other = mo.MetricProblem(3, 3 * mo.Pull(X, PAIRS) + mo.Push(X, PAIRS)).solve(solver)
     assert not MODELS["composed"]().certify(**other.answer)
-
-
-@pytest.mark.parametrize("solver", ["SCS", "CLARABEL"])
-@pytest.mark.parametrize(
-    "cone",
-    [
-        lambda x: x[0] >= 1,
-        lambda x: cp.SOC(x[0], x[1:]),
-        lambda x: cp.bmat([[x[0], x[1], 0], [x[1], x[2], x[1]], [0, x[1], x[0]]]) >> 0,
-        lambda x: cp.ExpCone(x[1], x[2], x[0]),
-        lambda x: cp.PowCone3D(x[0], x[2], x[1], 0.3),
-    ],
-    ids=["linear", "second-order", "psd", "exponential", "power"],
-)
-def test_cone_membership_agrees_with_cvxpy(cone, solver):
-    x, rng = cp.Variable(3), np.random.default_rng(0)
-    constraint = cone(x)
-    form = Compiled(cp.Problem(cp.Minimize(cp.sum(x)), [constraint]), solver).conic_form()
-    assert isinstance(form, ConicForm)
-    inside = []
-    for x.value in rng.normal([1.5, 0, 0.7], size=(12, 3)):
-        distance = cp.Problem(cp.Minimize(cp.norm(x - x.value)), [constraint])
-        slack = form.h - form.M @ x.value
-        inside.append(form.violation(slack, dual=False) <= 0)
-        assert inside[-1] == (distance.solve("CLARABEL") < 1e-6)
-    assert 0 < sum(inside) < 12

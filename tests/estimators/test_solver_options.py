@@ -82,7 +82,7 @@ def test_flat_options_pass_over_a_structured_or_automatic_solver(solves):
     assert (given_to("NEWTON", solves), given_to("SCS", solves)) == (None, {"scale": 0.2})
     solves.clear()
     fit(TWO_SOLVERS[0], metric_solver="auto", solver_options={"rho": 0.2})
-    assert (given_to("OSQP", solves), given_to("SCS", solves)) == ({"rho": 0.2}, None)
+    assert (given_to("OSQP", solves), given_to(None, solves)) == ({"rho": 0.2}, None)
 
 
 @pytest.mark.parametrize("solver", ["SCS", SCS()])

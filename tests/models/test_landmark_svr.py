@@ -37,4 +37,6 @@ def test_without_a_tube_it_is_ridge_regression_on_nystrom_features():
     predicted = rbf_kernel(rows, rows[:30], gamma=1) @ solution.beta + solution.intercept
     assert_allclose(predicted, Ridge(0.1).fit(features, targets).predict(features), atol=1e-8)
     without = Ridge(0.1).fit(features[:-1], targets[:-1]).predict(features[-1:])
-    assert_allclose(model._leave_one_out(solution, np.array([4999])), targets[-1] - without)
+    assert_allclose(
+        model.form.leave_one_out(*solution.answer.values(), np.array([4999])), targets[-1] - without
+    )

@@ -1,15 +1,20 @@
-"""Sums of hinges in NumPy, listed or implied, and their screened forms."""
+"""Sums of hinges, listed or implied, which can be swept without building their features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
-from metricopt.geometry.linear_map import LinearMap
+from metricopt.geometry.frame import Frame, compressed
+from metricopt.geometry.linear_map import Distances
+from metricopt.pieces.base import Growth, Minorant, Piece, Stated
+from metricopt.pieces.operand import Operand
+from metricopt.pieces.profiles import HINGE
+from metricopt.pieces.separable import Separable
 from metricopt.supervision.comparisons import ImpliedTriplets
 
 
@@ -21,55 +26,42 @@ def _smoothed(z: Array, width: float) -> tuple[Array, Array]:
     return slope * (z + width * (1 - slope)), slope
 
 
-@dataclass(frozen=True, eq=False)
-class Hinges:
+class Hinges(Separable):
     """The sum of weights * [map(A) + offset]+."""
 
-    map: LinearMap
-    offset: Array
-    weights: Array
+    map: Distances
+
+    def __init__(self, map: Distances, offset: Array, weights: Array) -> None:
+        super().__init__(HINGE, map, offset, weights)
 
     @classmethod
     def stack(cls, parts: list["Hinges"]) -> "Hinges":
         return cls(
-            LinearMap.stack([part.map for part in parts]),
+            Distances.stack([part.map for part in parts]),
             np.concatenate([part.offset for part in parts]),
             np.concatenate([part.weights for part in parts]),
         )
 
-    @classmethod
-    def single(cls, G: Array, offset: float) -> "Hinges":
-        """[<G, A> + offset]+."""
-        return cls(LinearMap.inner_product(G), np.array([offset]), np.ones(1))
-
     def __len__(self) -> int:
-        return len(self.offset)
+        return self.n_multipliers
 
     @property
     def listed(self) -> "Hinges":
         return self
+
+    @property
+    def rows(self) -> Array:
+        """Vectors that span every direction that the hinges see."""
+        return self.map.vectors
 
     @cached_property
     def margin(self) -> float:
         """The typical offset."""
         return float(np.average(np.abs(self.offset), weights=self.weights))
 
-    @property
-    def total_weight(self) -> float:
-        return float(self.weights.sum())
-
-    def envelope(self) -> Array:
-        """The mean scatter of the differences involved."""
-        return self.map.envelope(self.weights / self.total_weight)
-
-    def scaled(self, factor: float) -> "Hinges":
-        return replace(self, weights=factor * self.weights)
-
-    def arguments(self, A: Array) -> Array:
-        return self.map(A) + self.offset
-
-    def value(self, A: Array) -> float:
-        return float(self.weights @ np.maximum(self.arguments(A), 0))
+    def on_rows(self, rows: Array) -> "Hinges":
+        """The same hinges, with these in place of `rows`."""
+        return Hinges(Distances(rows, self.map.mix), self.offset, self.weights)
 
     def sweep(self, A: Array, width: float = 0.0) -> tuple[float, Array, float]:
         """The smoothed value, its gradient G, and c such that <G, .> + c lies below the sum."""
@@ -81,45 +73,74 @@ class Hinges:
         """Blocks of hinge numbers and their arguments."""
         yield np.arange(len(self)), self.arguments(A)
 
+    def has(self, numbers: Array) -> bool:
+        return bool(((numbers >= 0) & (numbers < len(self))).all())
+
     def take(self, numbers: Array) -> "Hinges":
         return Hinges(self.map.take(numbers), self.offset[numbers], self.weights[numbers])
 
 
-@dataclass(frozen=True, eq=False)
-class ImpliedHinges:
+class ImpliedHinges(Piece):
     """The sum of weight * [margin + q(i, j) - q(i, l)]+ over implied triplets, in blocks.
 
-    Hinge number t * n + l belongs to target pair t and row l. X is centred.
+    Hinge number t * n + l belongs to target pair t and row l. The ``rows`` are centred. Whatever
+    needs a multiplier for each hinge lists them.
     """
 
-    X: Array
-    triplets: ImpliedTriplets
-    margin: float
-    weight: float
+    never_negative = True
+
+    def __init__(
+        self, rows: Array, triplets: ImpliedTriplets, margin: float, weight: float
+    ) -> None:
+        self.rows, self.triplets, self.margin, self.weight = rows, triplets, margin, weight
+        self.n_multipliers = len(triplets)
+        self.resolution, self.level = weight * margin, weight * margin * len(triplets)
 
     def __len__(self) -> int:
-        return len(self.triplets)
+        return self.n_multipliers
 
     @cached_property
     def listed(self) -> Hinges:
         return self._hinges(self.triplets.near, self.triplets.far)
 
-    @property
-    def total_weight(self) -> float:
-        return self.weight * len(self)
-
-    def envelope(self) -> Array:
-        labelled = self.X[self.triplets.codes >= 0]
-        return 2 * np.atleast_2d(np.cov(labelled.T, bias=True))
-
-    def scaled(self, factor: float) -> "ImpliedHinges":
-        return replace(self, weight=factor * self.weight)
-
     def value(self, A: Array) -> float:
         return self.sweep(A)[0]
 
+    def expression(self, A: Operand) -> cp.Expression:
+        return self.listed.expression(A)
+
+    def state(self, A: Operand, level: float) -> Stated:
+        return self.listed.state(A, level)
+
+    def tangent(self, A: Array) -> Array:
+        return self.listed.tangent(A)
+
+    def settled(self, multipliers: Array, A: Array) -> Array:
+        return self.listed.settled(multipliers, A)
+
+    def limits(self) -> tuple[Array, Array]:
+        return self.listed.limits()
+
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        return self.listed.minorant(multipliers, scale)
+
+    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
+        return self.listed.sensitivity(multipliers, scale, frame)
+
+    def growth(self, level: float, d: int) -> Growth:
+        return Growth([self._scatter * np.sqrt(self.weight * len(self) / max(level, self.level))])
+
+    def spread(self) -> Array:
+        return (self._scatter**2).sum(axis=0)
+
+    def charged(self, scale: Array) -> Array:
+        return self._differences
+
+    def on_rows(self, rows: Array) -> "ImpliedHinges":
+        return ImpliedHinges(rows, self.triplets, self.margin, self.weight)
+
     def sweep(self, A: Array, width: float = 0.0) -> tuple[float, Array, float]:
-        X, total = self.X, 0.0
+        X, total = self.rows, 0.0
         pulls, degrees = np.zeros(len(self.triplets.targets)), np.zeros(len(X))
         cross = np.zeros_like(A)
         for rows, targets, others, reach, D in self._blocks(A):
@@ -141,22 +162,37 @@ class ImpliedHinges:
 
     def scan(self, A: Array) -> Iterator[tuple[Array, Array]]:
         for _, targets, others, reach, D in self._blocks(A):
-            numbers = targets[:, :, None] * len(self.X) + others
+            numbers = targets[:, :, None] * len(self.rows) + others
             yield numbers.ravel(), (reach[:, :, None] - D).ravel()
 
+    def has(self, numbers: Array) -> bool:
+        target, row = np.divmod(numbers, len(self.rows))
+        if not ((target >= 0) & (target < len(self.triplets.targets))).all():
+            return False
+        codes = self.triplets.codes
+        return bool(
+            ((codes[row] >= 0) & (codes[row] != codes[self.triplets.targets[target, 0]])).all()
+        )
+
     def take(self, numbers: Array) -> Hinges:
-        near = self.triplets.targets[numbers // len(self.X)]
-        return self._hinges(near, np.column_stack([near[:, 0], numbers % len(self.X)]))
+        near = self.triplets.targets[numbers // len(self.rows)]
+        return self._hinges(near, np.column_stack([near[:, 0], numbers % len(self.rows)]))
 
     def _hinges(self, near: Array, far: Array) -> Hinges:
         ones = np.ones(len(near))
         return Hinges(
-            LinearMap.contrasts(self.X, near, far), self.margin * ones, self.weight * ones
+            Distances.contrasts(self.rows, near, far), self.margin * ones, self.weight * ones
         )
 
     @cached_property
+    def _scatter(self) -> Array:
+        """A root of the mean scatter of two rows' difference."""
+        labelled = self.rows[self.triplets.codes >= 0]
+        return compressed(labelled - labelled.mean(axis=0)) * np.sqrt(2 / len(labelled))
+
+    @cached_property
     def _differences(self) -> Array:
-        return self.X[self.triplets.targets[:, 0]] - self.X[self.triplets.targets[:, 1]]
+        return self.rows[self.triplets.targets[:, 0]] - self.rows[self.triplets.targets[:, 1]]
 
     @cached_property
     def _layout(self) -> list[tuple[Array, Array, Array]]:
@@ -176,10 +212,10 @@ class ImpliedHinges:
 
     def _blocks(self, A: Array) -> Iterator[tuple[Array, Array, Array, Array, Array]]:
         """The layout with ``reach`` and ``D``, such that a hinge's argument is reach - D."""
-        mapped = self.X @ A
-        norms = np.einsum("nd,nd->n", mapped, self.X)
+        mapped = self.rows @ A
+        norms = np.einsum("nd,nd->n", mapped, self.rows)
         left = np.column_stack([-2 * mapped, np.ones(len(norms))])
-        right = np.column_stack([self.X, norms])
+        right = np.column_stack([self.rows, norms])
         near = np.einsum("td,td->t", self._differences @ A, self._differences)
         for rows, targets, others in self._layout:
             reach = self.margin + near[targets] - norms[rows]
@@ -187,21 +223,3 @@ class ImpliedHinges:
 
 
 AnyHinges = Hinges | ImpliedHinges
-
-
-@dataclass(frozen=True, eq=False)
-class Screen:
-    """Which hinges to keep, and the point at which the others are linearised."""
-
-    anchor: Array
-    width: float
-    kept: Array
-
-    def apply(self, hinges: AnyHinges) -> Hinges:
-        """The kept hinges, and one more for all the others. Never above ``hinges``."""
-        kept = hinges.take(self.kept)
-        _, G, offset = hinges.sweep(self.anchor, self.width)
-        if len(kept) == len(hinges):
-            return kept
-        _, kept_G, kept_offset = kept.sweep(self.anchor, self.width)
-        return Hinges.stack([kept, Hinges.single(G - kept_G, offset - kept_offset)])

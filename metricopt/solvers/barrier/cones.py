@@ -4,25 +4,16 @@ import numpy as np
 from scipy import linalg
 
 from metricopt._support.checks import Array
-from metricopt.geometry.linear_map import LinearMap
+from metricopt.geometry.frame import Frame
 from metricopt.geometry.psd import symmetric_part
-from metricopt.terms.structures import Frame
 
 
 class Orthant:
     """Diagonal B, as a vector."""
 
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.order = frame, frame.basis.shape[1]
-        self.identity: Array = np.ones(self.order)
-        self.i = self.j = np.arange(self.order)
-
-    def features(self, linear_map: LinearMap) -> Array:
-        return linear_map.features(self.i, self.j, self.frame.basis)
-
-    def pack(self, G: Array) -> Array:
-        """The vector g with g @ x = <G, unpack(x)>."""
-        return G
+        self.order, self.identity, self.pack = frame.order, frame.identity, frame.pack
+        self.i, self.j = frame.entries
 
     def unpack(self, x: Array) -> Array:
         return x
@@ -51,13 +42,7 @@ class Semidefinite(Orthant):
 
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
-        assert frame.pattern is not None
-        self.identity = np.eye(self.order)
-        self.i, self.j = np.nonzero(np.triu(frame.pattern))
         self._copies = np.where(self.i == self.j, 1.0, 2.0)
-
-    def pack(self, G: Array) -> Array:
-        return G[self.i, self.j] * self._copies
 
     def unpack(self, x: Array) -> Array:
         B = np.zeros((self.order, self.order))
@@ -71,7 +56,7 @@ class Semidefinite(Orthant):
         return symmetric_part(np.linalg.inv(B))
 
     def relative_spectrum(self, B: Array, change: Array) -> Array:
-        return linalg.eigh(change, B, eigvals_only=True, check_finite=False)
+        return relative_spectrum(B, change)
 
     def product(self, inverse: Array, change: Array, Z: Array) -> Array:
         return symmetric_part(inverse @ change @ Z)
@@ -89,3 +74,15 @@ class Semidefinite(Orthant):
 
 def cone_of(frame: Frame) -> Orthant:
     return Orthant(frame) if frame.pattern is None else Semidefinite(frame)
+
+
+def relative_spectrum(B: Array, change: Array) -> Array:
+    values, _, failed = linalg.lapack.dsygv(change, B, jobz="N")
+    if failed:
+        raise linalg.LinAlgError
+    return values
+
+
+def inside(spectrum: Array) -> float:
+    """The longest step, up to one, that stays well inside the cone."""
+    return float(0.95 / max(0.95, -spectrum.min()))

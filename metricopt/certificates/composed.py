@@ -1,0 +1,69 @@
+"""Where a matrix stands in a composed problem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.certificates.certificate import ratio
+from metricopt.certificates.gap import Standing, size_of
+from metricopt.forms.composite import Composite
+from metricopt.forms.written import Written
+from metricopt.geometry.psd import symmetric_part
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """``values`` has an entry for each of the objective's parts, and then for each written term."""
+
+    A: Array
+    basis_weights: Array | None
+    variables: Mapping[str, Array]
+    values: Array
+    standing: Standing
+
+
+def measure(
+    composite: Composite,
+    written: Written,
+    floor: float,
+    A: Array,
+    basis_weights: Array | None,
+    variables: Mapping[str, Array],
+) -> Measured:
+    """Everything is evaluated at the matrix that was given, not at the nearest feasible one.
+
+    ``floor`` is the least size of the objective; zero if its terms imply none.
+    """
+    objective, units = composite.objective, composite.units
+    nearest, basis_weights, distance = composite.cone.nearest(
+        A, basis_weights, composite.finest_scale
+    )
+    A, parts = symmetric_part(A), objective.parts
+    own = [part.piece.value(A) if part.weight else 0.0 for part in parts]
+    weights = np.array([part.weight for part in parts])
+    values = weights * own + weights * [part.piece.constant for part in parts]
+    magnitudes = weights * [
+        part.piece.magnitude(each) for part, each in zip(parts, own, strict=True)
+    ]
+    value, constant = float(weights @ own), objective.constant
+    if written.terms:
+        whole, varying = (written.values(t, A, variables) for t in (written.terms, written.varying))
+        values = np.append(values, whole)
+        magnitudes = np.append(magnitudes, written.magnitudes(A, variables, units.scale))
+        value, constant = value + varying.sum(), constant + np.nansum(whole - varying)
+
+    extent = min(1.0, float((np.abs(np.diag(A)) / units.scale**2).max()))
+    size = size_of(magnitudes, floor or 1e-6 * units.level * extent)
+    probe = np.diag(extent * units.scale**2)
+    violations = [distance, *(each.violation(A, probe) for each in composite.restrictions)]
+    if written:
+        violations.append(written.violation(A, variables, probe, size))
+    if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
+        inside = (
+            objective.value(nearest) + written.values(written.varying, nearest, variables).sum()
+        )
+        violations.append(ratio(abs(inside - value), size))
+    standing = Standing(value, float(constant), size, float(np.max(violations)))
+    return Measured(A, basis_weights, variables, values, standing)

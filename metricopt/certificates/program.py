@@ -1,0 +1,83 @@
+"""Optimality in any CVXPY problem, from its compiled form."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.gap import Standing, certify_gap, size_of
+from metricopt.forms.bound import Bound, doubt_of
+from metricopt.forms.compiled import Compiler
+from metricopt.forms.expressions import (
+    Values,
+    assigned,
+    slack_of,
+    typical_value,
+    value_of,
+    violation_of,
+    with_domains,
+    without_constants,
+)
+
+
+def conic_bounds(
+    compiler: Compiler, evidence: Mapping[str, object], size: float, slack: Array
+) -> Iterator[Bound]:
+    """Estimates of the compiled objective's least value, from `Outcome.evidence`."""
+    x, y, dialect = (evidence.get(key) for key in ("x", "y", "dialect"))
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and isinstance(dialect, tuple):
+        conic = compiler.conic(dialect)
+        for value, defect in conic.estimates(x, y, size) if conic else ():
+            yield Bound(value, False, doubt_of(defect), slack)
+
+
+def standing_in(problem: cp.Problem, answer: Values) -> Standing:
+    varying = without_constants(problem.objective.expr)
+    terms = (
+        varying.args if isinstance(varying, cp.atoms.affine.add_expr.AddExpression) else [varying]
+    )
+
+    def terms_at(share: float) -> Array:
+        with assigned({variable: share * value for variable, value in answer.items()}):
+            return np.array([float(value_of(term)) for term in terms])
+
+    own, at_zero = terms_at(1.0), np.abs(np.nan_to_num(terms_at(0.0), posinf=0, neginf=0))
+    # A constant may hide inside a term, so its value counts for no more than it varies.
+    changes = np.nan_to_num([np.abs(terms_at(share) - own) for share in (0.0, 0.5)], posinf=0)
+    variation = 4 * changes.max(axis=0)
+    floors = np.minimum(at_zero, variation)
+    size = size_of(own.clip(-variation, variation), 1e-5 * min(floors[floors > 0], default=0.0))
+
+    @cache
+    def typical() -> Values:
+        with assigned(answer):
+            return {
+                each: typical_value(each, varying, size, problem.constraints) for each in answer
+            }
+
+    checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
+    with assigned(answer):
+        violation = max((violation_of(each, answer, typical) for each in checked), default=0.0)
+        whole = float(value_of(problem.objective.expr))
+    return Standing(own.sum(), np.nan_to_num(whole - own.sum()), size, violation)
+
+
+def certify_program(
+    compiler: Compiler, answer: Values, evidence: Mapping[str, object], tol: float
+) -> Certificate:
+    problem, duals = compiler.problem, evidence.get("duals")
+    standing = standing_in(problem, answer)
+    with assigned(answer):
+        pairs = zip(problem.constraints, duals if isinstance(duals, tuple) else (), strict=False)
+        slack = np.array([slack_of(*pair) for pair in pairs])
+
+    def bounds() -> Iterator[Bound]:
+        for each in conic_bounds(compiler, evidence, standing.size, slack):
+            yield Bound(each.value - standing.constant, False, each.doubt, slack)
+        if without_constants(problem.objective.expr).is_nonneg():
+            yield Bound(0.0, True, 0.0, np.zeros(1))
+
+    return certify_gap(standing, bounds(), tol)

@@ -1,0 +1,9 @@
+"""What a model offers and a solver accepts: plain data, which turn multipliers into bounds."""
+
+from metricopt.forms.composite import Composite
+from metricopt.forms.kernel_qp import KernelQP
+from metricopt.forms.landmark_qp import LandmarkQP
+from metricopt.forms.program import Program
+from metricopt.forms.spectral_prox import SpectralProx
+
+__all__ = ["Composite", "KernelQP", "LandmarkQP", "Program", "SpectralProx"]

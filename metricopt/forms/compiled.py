@@ -1,0 +1,198 @@
+"""A CVXPY problem compiled for one solver, and the same read back as a `Conic`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
+from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
+from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
+from cvxpy.reductions.solvers.solver import Solver as Interface
+from scipy import sparse
+
+from metricopt._support.checks import Array
+from metricopt._support.tables import Named
+from metricopt.forms.conic import Conic
+from metricopt.forms.dual_cones import DualCones
+
+_CONES = {
+    cone.__name__: cone
+    for cone in (*SCS.SUPPORTED_CONSTRAINTS, cp.constraints.PSD, cp.constraints.PowConeND)
+}
+
+
+def dialect_of(interface: Interface) -> tuple[str, ...]:
+    """What decides the rows that CVXPY compiles a problem to. Multipliers belong to one dialect."""
+    cones = (cone.__name__ for cone in interface.SUPPORTED_CONSTRAINTS if cone.__name__ in _CONES)
+    flags = {"quadratic": interface.supports_quad_obj(), "SOC of three": interface.SOC_DIM3_ONLY}
+    return *sorted(cones), *(flag for flag, holds in flags.items() if holds)
+
+
+class _Listener(SCS):
+    """Compiles as a solver of some dialect would have it, and never solves."""
+
+    def __init__(self, dialect: tuple[str, ...]) -> None:
+        self.SUPPORTED_CONSTRAINTS = [_CONES[name] for name in dialect if name in _CONES]
+        self.SOC_DIM3_ONLY, self._quadratic = "SOC of three" in dialect, "quadratic" in dialect
+        if "PSD" in dialect:  # Whole matrices, where SCS has triangles.
+            self.PSD_TRIANGLE_KIND = self.PSD_SQRT2_SCALING = None
+
+    def name(self) -> str:
+        return "LISTENER"
+
+    def supports_quad_obj(self) -> bool:
+        return self._quadratic
+
+    apply = ConicSolver.apply
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """What ``get_problem_data`` returns for one solver's interface."""
+
+    interface: Interface
+    data: dict[str, Any]
+    chain: Any
+    inverse: list[Any]
+    reusable: bool  # Whether new values of the parameters keep its pattern of nonzeros.
+
+    @classmethod
+    def of(cls, problem: cp.Problem, interface: Interface) -> "Compiled":
+        quadratic = "qp" if interface.supports_quad_obj() else None
+        reusable = not problem.parameters() or problem.is_dpp(quad_form_dpp=quadratic)
+        try:
+            found = problem.get_problem_data(interface, ignore_dpp=not reusable, solver_opts={})
+        except ValueError:
+            # The backend that keeps parameters symbolic fails on some valid expressions.
+            found = problem.get_problem_data(interface, ignore_dpp=True, solver_opts={})
+            reusable = False
+        data, chain, inverse = found
+        return cls(interface, data, chain, inverse, reusable)
+
+    @cached_property
+    def conic(self) -> Conic:
+        program, rows = self._program, self._layout[0]
+        if self.interface.supports_quad_obj() and "P" in self.data:
+            P, c, offset, A, h = program.apply_parameters(quad_obj=True)
+        else:
+            c, offset, A, h = program.apply_parameters()
+            P = sparse.csr_array((len(c), len(c)))
+        M, P = sparse.csr_array(-(rows @ A)), sparse.csr_array(P)
+        return Conic((P + P.T) / 2, c, float(np.sum(offset)), M, rows @ h, self._layout[2])
+
+    def multipliers(self, duals: Mapping[int, Array]) -> Array | None:
+        """`conic`'s y, from the duals that the solver's interface gives. None if any is missing."""
+        ids = [each.id for each in self._program.constraints]
+        if not duals.keys() >= set(ids):
+            return None
+        y = np.concatenate([[], *(np.ravel(duals[each]) for each in ids)])
+        return self._layout[1] @ y if len(y) == self._layout[1].shape[1] else None
+
+    @property
+    def unknowns(self) -> int:
+        return int(self._program.x.size)
+
+    @property
+    def _program(self) -> Any:
+        return self.data[cp.settings.PARAM_PROB]
+
+    @cached_property
+    def _layout(self) -> tuple[sparse.csr_array, sparse.csr_array, DualCones]:
+        """What takes the solver's rows, and its duals, to `DualCones`' order."""
+        dims, interface = self._program.cone_dims, self.interface
+        sizes = [dims.zero, dims.nonneg, *dims.soc, *(k * (k + 1) // 2 for k in dims.psd)]
+        sizes += [3 * dims.exp, 3 * len(dims.p3d), *(len(powers) + 1 for powers in dims.pnd)]
+        at = iter(np.split(np.arange(sum(sizes)), np.cumsum(sizes)))
+        _, nonneg, socs = next(at), next(at), [next(at) for _ in dims.soc]
+        psd, exponential = [next(at) for _ in dims.psd], next(at).reshape(-1, 3)
+        halves = np.reshape([[power, 1 - power] for power in dims.p3d], (-1, 2))
+        power = [(next(at).reshape(-1, 3), halves)]
+        power += [(next(at)[None], np.array([powers])) for powers in dims.pnd]
+        second_order = [np.array([s for s in socs if len(s) == k]) for k in set(dims.soc)]
+
+        def identity(size: int) -> sparse.csr_array:
+            return sparse.eye_array(size, format="csr")
+
+        before = identity(dims.zero + dims.nonneg + sum(dims.soc))
+        triangles = [_to_triangle(k, interface) for k in dims.psd]
+        after = identity(sum(sizes[-len(dims.pnd) - 2 :]))
+        duals = sparse.block_diag([before, *triangles, after], format="csr")
+        # Interfaces put the duals in CVXPY's order, but leave the rows in the solver's.
+        order, signs = np.arange(sum(sizes)), np.ones(sum(sizes))
+        if dims.exp:
+            order[exponential] = exponential[:, interface.EXP_CONE_ORDER]
+        signs[: dims.zero] = -1 if isinstance(interface, QpSolver) else 1
+        rows = sparse.diags_array(signs) @ duals[order]
+        return rows, duals, DualCones(nonneg, second_order, psd, exponential, power)
+
+
+def _to_triangle(k: int, interface: Interface) -> sparse.csr_array:
+    i, j = np.triu_indices(k)
+    rows, kind = np.arange(len(i)), getattr(interface.PSD_TRIANGLE_KIND, "name", None)
+    copies = np.where(i == j, 1.0, np.sqrt(2))
+    if kind is None:  # The whole matrix.
+        entries = np.tile(copies / 2, 2), (np.tile(rows, 2), np.append(i * k + j, j * k + i))
+        return sparse.csr_array(entries, shape=(len(i), k * k))
+    columns = rows if kind == "LOWER" else j * (j + 1) // 2 + i
+    values = np.ones(len(i)) if interface.PSD_SQRT2_SCALING else copies
+    return sparse.csr_array((values, (rows, columns)), shape=(len(i), len(i)))
+
+
+class Compiler:
+    """One CVXPY problem, with its latest compilation and what a solver left in its cache."""
+
+    def __init__(self, problem: cp.Problem) -> None:
+        self.problem = problem
+        self.interfaces: dict[object, Interface | None] = {}
+        self.last_run: object = None
+        self._latest: tuple[list[bytes], Compiled] | None = None
+
+    def _values(self) -> list[bytes]:
+        return [np.asarray(each.value).tobytes() for each in self.problem.parameters()]
+
+    def compiled(self, interface: Interface) -> Compiled:
+        """At the parameters' present values."""
+        values = self._values()
+        if self._latest is None or (self._latest[0], self._latest[1].interface) != (
+            values,
+            interface,
+        ):
+            self._latest = values, Compiled.of(self.problem, interface)
+        return self._latest[1]
+
+    def conic(self, dialect: tuple[str, ...]) -> Conic | None:
+        """None if the problem has no form in this dialect."""
+        latest = self._latest
+        if latest and latest[0] == self._values() and dialect_of(latest[1].interface) == dialect:
+            return latest[1].conic
+        copy = cp.Problem(self.problem.objective, self.problem.constraints)  # With its own cache.
+        try:
+            return Compiled.of(copy, _Listener(dialect)).conic
+        except cp.SolverError:
+            return None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One run of a CVXPY solver.
+
+    If it ``solved``, the problem's variables and duals hold its answer. If not, ``x`` and ``duals``
+    are the ray that it gave as its reason, where it gave one.
+    """
+
+    status: str
+    n_iter: int
+    solved: bool
+    compiled: Compiled
+    x: Array | None
+    duals: Mapping[int, Array]
+
+    def evidence(self) -> Named[object] | None:
+        """The point and multipliers of the compiled problem, or None if the solver gave none."""
+        y = self.compiled.multipliers(self.duals)
+        if y is None:
+            return None
+        return Named({"x": self.x, "y": y, "dialect": dialect_of(self.compiled.interface)})

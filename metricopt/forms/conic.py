@@ -1,0 +1,107 @@
+"""Any compiled convex problem, and what its multipliers say of its optimum.
+
+Multipliers y in the dual cones, with a point z for the quadratic, bound the optimum if
+c + Pz + M'y = 0. Each row of that residual is judged against the size of the numbers that sum to
+it, which no rescaling of a variable or a constraint changes. A row that only a solver's noise sums
+to can never pass that way, so the multipliers are first cleaned and corrected.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import aslinearoperator, lsqr
+
+from metricopt._support.checks import Array
+from metricopt.forms.bound import EXACT
+from metricopt.forms.dual_cones import DualCones
+
+_NOISE = 1e-6
+_DENSE_UNKNOWNS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Conic:
+    """minimise  x'Px / 2 + c'x + offset  subject to  h - Mx in the cones."""
+
+    P: sparse.csr_array
+    c: Array
+    offset: float
+    M: sparse.csr_array
+    h: Array
+    cones: DualCones
+
+    @cached_property
+    def _rows(self) -> sparse.csr_array:
+        """What y, and then z, add to the residual."""
+        return sparse.vstack([self.M, self.P], format="csr")
+
+    @cached_property
+    def _absolute(self) -> sparse.csr_array:
+        return abs(self._rows)
+
+    def estimates(self, x: Array, y: Array, size: float) -> Iterator[tuple[float, float]]:
+        """The dual objective and its defect, at rising cost. Changes far below ``size`` are noise.
+
+        What is left of the residual is charged at x.
+        """
+        if x.shape != self.c.shape or y.shape != self.h.shape or not np.isfinite([*x, *y]).all():
+            return
+        given = self.cones.inside(np.append(y, x * (self.P.diagonal() > 0)))
+        yield self._estimate(given, x)
+        z = given[len(y) :]
+        worth = np.abs(given) * np.append(np.abs(self.h), self.P.diagonal() * np.abs(z))
+        tried: list[Array] = []
+        for needed in (worth > _NOISE * size, np.zeros(len(given), dtype=bool), given != 0):
+            kept = self._closure(given, needed)
+            if not any(np.array_equal(kept, each) for each in tried):
+                tried.append(kept)
+                yield self._estimate(self._corrected(self.cones.inside(given * kept)), x)
+
+    def _residual(self, v: Array) -> tuple[Array, Array]:
+        sizes = np.abs(self.c) + self.cones.magnitudes(v) @ self._absolute
+        return self.c + v @ self._rows, sizes.clip(1e-300)
+
+    def _estimate(self, v: Array, x: Array) -> tuple[float, float]:
+        (y, z), (residual, sizes) = np.split(v, [len(self.h)]), self._residual(v)
+        value = self.offset - z @ self.P @ z / 2 - self.h @ y - np.abs(residual) @ np.abs(x)
+        rounding = 1e-15 * (np.abs(self.h) @ np.abs(y) + abs(self.offset))
+        defect = np.abs(residual / sizes).max()
+        return (
+            (float(value - rounding), float(defect)) if np.isfinite(defect) else (-np.inf, np.inf)
+        )
+
+    def _closure(self, v: Array, kept: Array) -> Array:
+        """Those kept, and all that are more than noise in a row where c or a kept one is."""
+        magnitudes = self.cones.magnitudes(v)
+        while True:
+            sizes = np.abs(self.c) + (magnitudes * kept) @ self._absolute
+            shares = magnitudes * (self._absolute @ np.where(sizes > 0, 1 / sizes, 0))
+            more = self.cones.supported(kept | (shares > _NOISE))
+            if np.array_equal(more, kept):
+                return kept
+            kept = more
+
+    def _corrected(self, v: Array) -> Array:
+        """Gauss-Newton steps on the residual, by least relative changes. The best is returned."""
+        best = np.inf, v
+        for remaining in range(5, -1, -1):
+            residual, sizes = self._residual(v)
+            defect = np.abs(residual / sizes).max()
+            stalled = 0.5 * best[0] < defect < 1e-3 or not np.isfinite(defect)
+            best = min(best, (defect, v), key=lambda each: each[0])
+            if defect <= EXACT / 10 or stalled or not remaining:
+                break
+            moves = self.cones.moves(v)
+            effects = sparse.diags_array(np.where(sizes > 1e-200, 1 / sizes, 0)) @ self._rows.T
+            if len(self.c) <= _DENSE_UNKNOWNS:
+                system = (effects @ moves).toarray()
+                step = linalg.lstsq(system, -residual / sizes, 1e-8, lapack_driver="gelsy")[0]
+            else:
+                system = aslinearoperator(effects) @ aslinearoperator(moves)
+                step = lsqr(system, -residual / sizes, atol=1e-7, btol=1e-7, iter_lim=400)[0]
+            moved = self.cones.inside(v + moves @ step)
+            v = self.cones.inside(moved * (self.cones.magnitudes(moved) > _NOISE * np.abs(v)))
+        return best[1]

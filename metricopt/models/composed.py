@@ -1,0 +1,273 @@
+"""What models made of terms share: their forms, their CVXPY statement, and their judgement."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metricopt._support.checks import Array
+from metricopt._support.tables import Named
+from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.composed import Measured
+from metricopt.certificates.gap import certify_gap
+from metricopt.errors import InputError
+from metricopt.forms.bound import Bound
+from metricopt.forms.compiled import Compiler, Outcome
+from metricopt.forms.expressions import assigned
+from metricopt.forms.program import Answer, Program
+from metricopt.forms.screened import HingeSums, Point
+from metricopt.forms.statement import Statement
+from metricopt.forms.units import Units
+from metricopt.geometry.metric import Metric
+from metricopt.models import diagnosis
+from metricopt.models.composition import Composition
+from metricopt.models.extras import completed
+from metricopt.models.metric_solution import MetricSolution
+from metricopt.models.model import Model, evidence_of, given
+from metricopt.models.witness import Witness, is_legacy, witness_of
+from metricopt.pieces.hinges import Hinges
+from metricopt.terms.structures import Bases
+
+_LISTED = (
+    20_000  # The most multipliers that are worth listing, to try those that an answer implies.
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Stated:
+    """A statement, with the composition and the parameters' values that it was made from."""
+
+    statement: Statement
+    composition: Composition
+    values: tuple[Array, ...]
+
+
+class ComposedModel(Model[MetricSolution]):
+    """A `Composition`, as a model."""
+
+    @property
+    @abstractmethod
+    def composition(self) -> Composition:
+        """At the parameters' present values."""
+
+    def parameters(self) -> list[cp.Parameter]:
+        return []
+
+    # Forms.
+
+    def forms(self) -> list[object]:
+        now = self.composition
+        forms: list[object] = [self.program()] + [now.composite] * (not now.written)
+        if sums := list(now.hinge_sums.values()):
+            parts = now.composite, not now.written, now.size, self._value, self._restricted
+            forms.append(HingeSums(sums, *parts))
+        return forms
+
+    def _restricted(self, hinges: Sequence[Hinges]) -> "Restricted":
+        return Restricted(self.composition.restricted(hinges))
+
+    def _value(self, point: Point) -> float:
+        now = self.composition
+        if not now.written:
+            return now.composite.objective.value(point["A"])
+        with np.errstate(all="ignore"):
+            return self._measure(point["A"], None, point.get("variables")).standing.value
+
+    def program(self) -> Program:
+        # An objective near one is shared among the rows of its losses.
+        now = self.composition
+        return Program(self.compiler, self.read, now.size, 0.1, self._restate, 1 / now.n_losses)
+
+    def compiler(self) -> Compiler:
+        now, stated = self.composition, self.workspace.kept.get("stated")
+        units = now.composite.units
+        if (
+            stated is None
+            or stated.composition is not now
+            and units.differs_from(stated.composition.composite.units)
+        ):
+            stated = self._state(units)
+        return stated.statement.compiler
+
+    def _state(self, units: Units) -> _Stated:
+        now, values = self.composition, tuple(np.array(p.value) for p in self.parameters())
+        with np.errstate(all="ignore"):
+            stated = _Stated(Statement(now.composite, now.written, units), now, values)
+        self.workspace.kept["stated"] = stated
+        return stated
+
+    def _restate(self, answer: Answer) -> bool:
+        old, now = self.workspace.kept["stated"].statement.units, self.composition
+        with np.errstate(all="ignore"):
+            if answer:
+                at = self._measure(answer["A"], answer.get("basis_weights"), answer["variables"])  # type: ignore[arg-type]
+                if not 0 < at.standing.size < np.inf or np.abs(at.A).max() > 1e100:
+                    return False
+                units = now.units_at(at.A, at.standing.size)
+            else:  # What looks infeasible or unbounded may only be far away.
+                units = now.units_at(old.found, 1e5 * old.level)
+        if differs := units.differs_from(old):
+            self._state(units)
+        return differs
+
+    def read(self, outcome: Outcome) -> Answer:
+        stated: _Stated = self.workspace.kept["stated"]
+        statement, units = stated.statement, stated.statement.units
+        with np.errstate(all="ignore"):
+            variables = statement.variables()
+            point = self._tidied(statement, statement.coordinates(), variables)
+            dual: dict[str, object] = {"multipliers": statement.multipliers()}
+        if self.composition.written:
+            dual |= {"root": units.root, "level": units.level, "found": units.found}
+            dual |= {"values": stated.values, "cone": statement.cone_dual()}
+            dual |= {"written": statement.written_duals(), **(outcome.evidence() or {})}
+        return {**point, "variables": variables, "dual": Named(dual) if outcome.duals else None}
+
+    def _tidied(self, statement: Statement, B: Array, variables: Mapping[str, Array]) -> Answer:
+        """Without the solver's noise around zero, if that is better. No gap passes on noise."""
+        frame = statement.frame
+        diagonal = B if B.ndim == 1 else np.diag(B)
+        options = [B]
+        for noise in (1e-7, 1e-5):
+            live = diagonal > noise
+            if B.ndim == 2:
+                live = np.outer(live, live) & (B**2 > noise**2 * np.outer(diagonal, diagonal))
+            if not any(np.array_equal(B * live, each) for each in options):
+                options.append(B * live)
+        points = [frame.answer(frame.clip(each)) for each in options]
+        if len(points) == 1:
+            return dict(points[0])
+        standings = [
+            self.composition.measure(each["A"], each.get("basis_weights"), variables).standing
+            for each in points
+        ]
+        allowed = max(standings[0].violation, 1e-12)
+        values = [each.value if each.violation <= allowed else np.inf for each in standings]
+        return dict(points[int(np.argmin(np.nan_to_num(values, nan=np.inf)))])
+
+    # Judging an answer.
+
+    def _measure(
+        self, A: Array, basis_weights: ArrayLike | None, variables: Mapping[str, ArrayLike] | None
+    ) -> Measured:
+        now, weights = self.composition, None
+        structure = now.composite.cone.structure
+        if basis_weights is not None and isinstance(structure, Bases):
+            weights = given(
+                basis_weights, "basis_weights", (len(getattr(structure, "vectors", A)),)
+            )
+        if not isinstance(variables or {}, Mapping):
+            raise InputError(
+                "variables must map the names of your extra variables to their values."
+            )
+        extra = now.written.extra
+        found = {
+            name: given(value, f"variables[{name!r}]", extra[name].shape)
+            for name, value in (variables or {}).items()
+            if name in extra
+        }
+        return now.measure(A, weights, completed(now, A, found))
+
+    def judge(  # type: ignore[override]
+        self,
+        tol: float,
+        A: ArrayLike | Metric | None = None,
+        variables: Mapping[str, ArrayLike] | None = None,
+        basis_weights: ArrayLike | None = None,
+        dual: object = None,
+    ) -> MetricSolution:
+        now = self.composition
+        matrix = given(A.A if isinstance(A, Metric) else A, "A", (now.composite.cone.d,) * 2)
+        if not np.abs(matrix).max() < 1e150:
+            return MetricSolution(A=matrix, certificate=Certificate.of_non_finite(tol))
+        at = self._measure(matrix, basis_weights, variables)
+        witness, certificate, source = None, None, ""
+        if dual is None or is_legacy(evidence_of(dual)):
+            dual = self.implied_evidence(at)
+            certificate, witness = self._against(dual, at, tol)
+            if not certificate.ok:
+                (dual, source), certificate = self.solved_for_a_bound(tol), None
+        if certificate is None:
+            certificate, witness = self._against(evidence_of(dual), at, tol)
+        return MetricSolution(
+            A=matrix,
+            term_values=Named(now.term_values(at)),
+            multipliers=Named() if witness is None else witness.named_duals(),
+            variables=Named(at.variables),
+            basis_weights=at.basis_weights,
+            dual=dual,
+            certificate=replace(certificate, bound_solver=source),
+        )
+
+    def implied_evidence(self, at: Measured) -> Mapping[str, object]:
+        """The tangents at the answer, which are enough where it is smooth and unconstrained."""
+        composite = self.composition.composite
+        if self.composition.written or composite.total.n_multipliers > _LISTED:
+            return Named()
+        return composite.evidence(composite.total.tangent(at.A))
+
+    def _against(
+        self, evidence: Mapping[str, Any], at: Measured, tol: float
+    ) -> tuple[Certificate, Witness | None]:
+        now = self.composition
+        witness = witness_of(now, evidence, self._statement_of)
+
+        def bounds() -> Iterator[Bound]:
+            yield from witness.bounds(at) if witness else ()
+            signs = (each.is_nonneg() for each in now.written.varying)
+            if (
+                now.composite.objective.never_negative
+                and now.composite.audit is None
+                and all(signs)
+            ):
+                yield Bound(0.0, True, 0.0, np.zeros(1))
+
+        return certify_gap(at.standing, bounds(), tol), witness
+
+    def _statement_of(
+        self, composition: Composition, evidence: Mapping[str, Any]
+    ) -> Statement | None:
+        """The one that the evidence came from, in a new frame, which spans the cone."""
+        stated = self.workspace.kept.get("stated")
+        root, found, d = evidence["root"], evidence["found"], composition.composite.cone.d
+        own = composition is self.composition
+        if (
+            own
+            and stated
+            and stated.statement.units.root is root
+            and stated.values is evidence["values"]
+        ):
+            return stated.statement
+        if root.shape[1:] != (d,) or found is not None and found.shape != (d, d):
+            return None
+        units = Units(composition.composite.cone, root, evidence["level"], True, found)
+        parameters, values = self.parameters(), evidence["values"] if own else ()
+        if own and [p.shape for p in parameters] != [each.shape for each in values]:
+            return None
+        # Rows were scaled at the values that the parameters had then.
+        with assigned(dict(zip(parameters, values, strict=False))):
+            then = self.composition if own else composition
+            return Statement(then.composite, then.written, units)
+
+    def explain(self, solution: MetricSolution) -> None:
+        with np.errstate(all="ignore"):
+            diagnosis.raise_if_unsolvable(self.composition, solution)
+
+
+class Restricted(ComposedModel):
+    """A problem with most of its hinges merged, as "SCREENING" solves it."""
+
+    def __init__(self, fixed: Composition) -> None:
+        super().__init__(fixed=fixed)
+        self._fixed = fixed
+
+    @property
+    def composition(self) -> Composition:
+        return self._fixed
+
+    def forms(self) -> list[object]:
+        return [form for form in super().forms() if not isinstance(form, HingeSums)]

@@ -1,0 +1,24 @@
+"""Convex functions of the matrix that know their own duals: what built-in terms are made of.
+
+A term whose ``piece`` returns one of these reaches the structured solvers, and gets a proven bound.
+"""
+
+from metricopt.geometry.linear_map import Distances, Entries
+from metricopt.pieces.affine import Affine
+from metricopt.pieces.base import Piece
+from metricopt.pieces.profiles import ABSOLUTE, HINGE, LOGISTIC, SQUARE, SQUARED_HINGE, Profile
+from metricopt.pieces.separable import Separable
+
+__all__ = [
+    "ABSOLUTE",
+    "HINGE",
+    "LOGISTIC",
+    "SQUARE",
+    "SQUARED_HINGE",
+    "Affine",
+    "Distances",
+    "Entries",
+    "Piece",
+    "Profile",
+    "Separable",
+]

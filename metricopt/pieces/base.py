@@ -1,0 +1,182 @@
+"""What a piece is: a convex function of the matrix that knows its own dual."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.geometry.frame import Frame
+from metricopt.geometry.linear_map import OuterSum
+from metricopt.pieces.operand import Operand
+
+NONE = np.empty(0)
+NEAR = 1e-2  # Within this share of a kink or a bound, an answer does not decide its multiplier.
+
+
+@dataclass(frozen=True, eq=False)
+class Minorant:
+    """<slope, A> + constant - log_weight * log det A, which lies below a piece on the PSD cone.
+
+    ``rounding`` is the size of the numbers that sum to the constant.
+    """
+
+    slope: OuterSum
+    constant: float = 0.0
+    log_weight: float = 0.0
+    rounding: float = 0.0
+
+    @classmethod
+    def sum(cls, parts: Sequence["Minorant"], d: int) -> "Minorant":
+        return cls(
+            OuterSum.stack([part.slope for part in parts], d),
+            sum(part.constant for part in parts),
+            sum(part.log_weight for part in parts),
+            sum(part.rounding for part in parts),
+        )
+
+    def scaled(self, factor: float) -> "Minorant":
+        numbers = factor * self.constant, factor * self.log_weight, abs(factor) * self.rounding
+        return Minorant(self.slope.scaled(factor), *numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class Stated:
+    """A piece for a solver, divided by the level that it was stated at.
+
+    ``multipliers`` reads the constraints' duals after a solve, given the factor by which
+    ``objective`` entered the solver's Lagrangian.
+    """
+
+    objective: cp.Expression | float
+    constraints: list[cp.Constraint]
+    multipliers: Callable[[float], Array] = lambda factor: NONE
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """How a piece answers a growing matrix, as the roots R of matrices R'R.
+
+    It costs about the level asked of it where <cost'cost, A> = 1. ``gain`` spans the directions
+    along which it falls.
+    """
+
+    cost: Sequence[Array] = ()
+    gain: Sequence[Array] = ()
+
+
+class Piece(ABC):
+    """A convex function of a PSD matrix A, in NumPy and in CVXPY, with its dual.
+
+    Every vector of ``n_multipliers`` numbers that `admissible` returns picks a `Minorant`.
+    Certificates add those up, so a piece is all that a term needs for a proven bound.
+    """
+
+    n_multipliers: int = 0
+    affine: bool = False
+    constant: float = 0.0  # An additive constant, which nothing below includes.
+    level: float = 0.0  # The size of the value that its margins imply; zero if it has none.
+    resolution: float = 0.0  # What one violated margin costs.
+    log_weight: float = 0.0  # The weight of -log det A in it.
+    never_negative: bool = False
+
+    @abstractmethod
+    def value(self, A: Array) -> float: ...
+
+    @abstractmethod
+    def expression(self, A: Operand) -> cp.Expression:
+        """The definition."""
+
+    @abstractmethod
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        """``scale`` is the typical root of A's diagonal, which only affects rounding."""
+
+    @abstractmethod
+    def growth(self, level: float, d: int) -> Growth: ...
+
+    def state(self, A: Operand, level: float) -> Stated:
+        """The definition, with a constraint for each multiplier to be the dual of."""
+        return Stated(self.expression(A) / level, [])
+
+    def tangent(self, A: Array) -> Array:
+        """The multipliers whose minorant touches at A."""
+        return NONE
+
+    def settled(self, multipliers: Array, A: Array) -> Array:
+        """With the tangent's in place of those that A alone decides."""
+        return multipliers
+
+    def neutral(self) -> Array:
+        """Multipliers that leave the slope PSD, or as nearly as any."""
+        return np.zeros(self.n_multipliers)
+
+    def limits(self) -> tuple[Array, Array]:
+        """The lowest and highest value of each multiplier."""
+        return np.full(self.n_multipliers, -np.inf), np.full(self.n_multipliers, np.inf)
+
+    def admissible(self, multipliers: Array) -> Array:
+        """Nearby multipliers that give a minorant."""
+        return np.clip(multipliers, *self.limits())
+
+    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
+        """For each multiplier, the derivative of the minorant's slope, as `Frame.pack` gives it."""
+        return np.empty((0, frame.n_coordinates))
+
+    def charged(self, scale: Array) -> Array:
+        """Rows such that the piece never rises as A grows by vv', for v orthogonal to them all."""
+        return np.diag(1 / scale)
+
+    def spread(self) -> Array | float:
+        """Each feature's mean square among the differences that it measures, if there are any."""
+        return 0.0
+
+    def magnitude(self, value: float) -> float:
+        """One of its values, from a zero that neither units nor additive constants move."""
+        return value
+
+    def parameters(self) -> list[cp.Parameter]:
+        return []
+
+
+class Restriction(Piece):
+    """A constraint: zero where it holds, and infinite elsewhere."""
+
+    never_negative = True
+    zero_rows: Array = np.empty(
+        0, dtype=int
+    )  # Features that it removes, which the cone then lacks.
+    needs_full_rank: bool = False
+
+    @abstractmethod
+    def constraints(self, A: Operand) -> list[cp.Constraint]:
+        """The definition."""
+
+    @abstractmethod
+    def violation(self, A: Array, probe: Array) -> float:
+        """Relative to the bound; or, if that is zero, to the size of its sides at A and at
+        the diagonal matrix ``probe``."""
+
+    @abstractmethod
+    def slack(self, multipliers: Array, A: Array) -> Array:
+        """Each multiplier times the room that its constraint has at A."""
+
+    def duals(self, multipliers: Array) -> Array | tuple[Array, ...]:
+        """The multipliers as CVXPY would give them for `constraints`."""
+        return multipliers
+
+    def value(self, A: Array) -> float:
+        return 0.0
+
+    def expression(self, A: Operand) -> cp.Expression:
+        return cp.transforms.indicator(self.constraints(A))
+
+    def tangent(self, A: Array) -> Array:
+        return self.neutral()
+
+
+def dual_of(constraint: cp.Constraint) -> Array:
+    """NaN if the solver gave none."""
+    dual = constraint.dual_value
+    return np.full(constraint.shape, np.nan) if dual is None else np.array(dual, dtype=float)

@@ -1,0 +1,44 @@
+"""Minus the log-determinant, alone or as a divergence from a prior."""
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.geometry.psd import log_det
+from metricopt.pieces.affine import Affine
+from metricopt.pieces.base import Growth, Minorant, Piece
+from metricopt.pieces.operand import Operand
+
+
+class LogDeterminant(Piece):
+    """-log det A; or, given the inverse P of a prior, <P, A> - log det(PA) - d.
+
+    It needs no multipliers: a certificate minimises it exactly, with the other pieces' slope.
+    """
+
+    log_weight = resolution = 1.0
+
+    def __init__(self, d: int, inverse_prior: Array | None = None) -> None:
+        self.level, self.never_negative = float(d), inverse_prior is not None
+        self.trace = Affine(np.zeros((d, d)) if inverse_prior is None else inverse_prior)
+        self._shift = 0.0 if inverse_prior is None else -log_det(inverse_prior) - d
+
+    def value(self, A: Array) -> float:
+        return self.trace.value(A) - log_det(A) + self._shift
+
+    def expression(self, A: Operand) -> cp.Expression:
+        own = -A.log_det()
+        return self.trace.expression(A) + own + self._shift if self.never_negative else own
+
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        return Minorant(self.trace.outer_sum(scale), self._shift, 1.0, abs(self._shift))
+
+    def growth(self, level: float, d: int) -> Growth:
+        return self.trace.growth(max(level, d), d)
+
+    def charged(self, scale: Array) -> Array:
+        return self.trace.charged(scale)
+
+    def magnitude(self, value: float) -> float:
+        # Units add a constant to a bare log-determinant, so its value is no measure of anything.
+        return value if self.never_negative else 1.0

@@ -1,0 +1,77 @@
+"""Squared shortfalls between the roots of two squared distances."""
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.geometry.frame import Frame
+from metricopt.geometry.linear_map import Distances, OuterSum
+from metricopt.pieces.base import Growth, Minorant, Piece, Stated, dual_of
+from metricopt.pieces.operand import Operand, row_sizes, unit_of
+from metricopt.pieces.profiles import TINY
+
+
+class RootGaps(Piece):
+    """The sum of weights * [sqrt(a) - sqrt(b)]+^2, for a = q(near) and b = q(far).
+
+    A summand is the largest p a - p b / (1 - p) for p in [0, 1), and the multipliers are the p.
+    """
+
+    never_negative = True
+
+    def __init__(self, near: Array, far: Array, weights: Array) -> None:
+        self.near, self.far, self.weights = Distances.of(near), Distances.of(far), weights
+        self.n_multipliers = len(weights)
+
+    def roots(self, A: Array) -> tuple[Array, Array]:
+        return np.sqrt(np.maximum(self.near(A), TINY)), np.sqrt(np.maximum(self.far(A), TINY))
+
+    def value(self, A: Array) -> float:
+        a, b = self.roots(A)
+        return float(self.weights @ np.maximum(a - b, 0) ** 2)
+
+    def gradient(self, A: Array) -> Array:
+        return self.minorant(self.admissible(self.tangent(A)), np.ones(len(A))).slope.matrix()
+
+    def expression(self, A: Operand) -> cp.Expression:
+        # (sqrt(s) - sqrt(b))^2, minimised over s >= a, with the root as a geometric mean.
+        s = A.apply(self.near) + cp.Variable(self.n_multipliers, nonneg=True, name="_slack")
+        b = A.apply(self.far)
+        return self.weights @ (s + b - 2 * cp.geo_mean(cp.vstack([s, b]), axis=0))
+
+    def state(self, A: Operand, level: float) -> Stated:
+        near, far = A.features(self.near), A.features(self.far)
+        units = unit_of(np.maximum(row_sizes(near), row_sizes(far)))
+        weights = np.maximum(self.weights * units / level, 1e-30)
+        s, root = cp.Variable(len(units)), cp.Variable(len(units))
+        b = A.times(far, 1 / units)
+        above = A.times(near, 1 / units) <= s
+        mean = cp.SOC(s + b, cp.vstack([2 * root, s - b]), axis=0)
+        objective = weights @ (s + b - 2 * root)
+        return Stated(objective, [above, mean], lambda factor: dual_of(above) / (factor * weights))
+
+    def tangent(self, A: Array) -> Array:
+        a, b = self.roots(A)
+        return np.maximum(1 - b / a, 0)
+
+    def limits(self) -> tuple[Array, Array]:
+        return np.zeros(self.n_multipliers), np.full(self.n_multipliers, 1 - 1e-12)
+
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        up = self.weights * multipliers
+        parts = self.near.outer_sum(up, scale), self.far.outer_sum(up / (multipliers - 1), scale)
+        return Minorant(OuterSum.stack(parts, len(scale)))
+
+    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
+        far = self.far.features(frame) / (1 - multipliers[:, None]) ** 2
+        return (self.near.features(frame) - far) * self.weights[:, None]
+
+    def growth(self, level: float, d: int) -> Growth:
+        shares = np.sqrt(self.weights / (4 * level))[:, None]
+        return Growth([self.near.vectors * shares, self.far.vectors * shares])
+
+    def spread(self) -> Array:
+        return self.far.spread()
+
+    def charged(self, scale: Array) -> Array:
+        return self.near.vectors

@@ -1,0 +1,138 @@
+"""A weighted sum of one profile over many linear functions of the matrix."""
+
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt.geometry.frame import Frame
+from metricopt.geometry.linear_map import Entries, LinearMap, dense
+from metricopt.pieces.base import NEAR, Growth, Minorant, Piece, Stated, dual_of
+from metricopt.pieces.operand import Operand, row_sizes, unit_of
+from metricopt.pieces.profiles import ABSOLUTE, Profile
+
+
+class Separable(Piece):
+    """sum(weights * profile(map(A) + offset)). The multipliers are the profile's slopes.
+
+    Parameters
+    ----------
+    profile : Profile
+    map : LinearMap
+    offset : array, or a CVXPY expression of parameters
+    weights : array, not negative
+    """
+
+    def __init__(
+        self, profile: Profile, map: LinearMap, offset: Array | cp.Expression, weights: Array
+    ) -> None:
+        symbolic = isinstance(offset, cp.Expression)
+        self.profile, self.map = profile, map
+        self.weights = checks.weights(weights, "weights", len(map))
+        self.offset = checks.array(offset.value if symbolic else offset, "offset", (len(map),))  # type: ignore[union-attr]
+        self._offset = offset if symbolic else self.offset
+        self.n_multipliers, self.never_negative = len(map), profile.never_negative
+
+    def parameters(self) -> list[cp.Parameter]:
+        return self._offset.parameters() if isinstance(self._offset, cp.Expression) else []
+
+    def arguments(self, A: Array) -> Array:
+        return self.map(A) + self.offset
+
+    def value(self, A: Array) -> float:
+        values = self.profile.value(self.arguments(A))
+        return float(self.weights @ np.where(self.weights > 0, values, 0))
+
+    def gradient(self, A: Array) -> Array:
+        return self.map.adjoint(self.weights * self.tangent(A))
+
+    def expression(self, A: Operand) -> cp.Expression:
+        return self.profile.total(A.apply(self.map) + self._offset, self.weights)
+
+    def state(self, A: Operand, level: float) -> Stated:
+        features, degree = A.features(self.map), self.profile.degree
+        sizes = np.maximum(row_sizes(features), np.abs(self.offset))
+        units = unit_of(sizes) if degree else np.ones(len(sizes))
+        # A row that does not count still needs a weight that its dual can be divided by.
+        weights = np.maximum(self.weights * units ** (degree or 0) / level, 1e-30)
+        if degree == 2:  # Its variable carries the root of the weight, so its row must too.
+            units, weights = units / np.sqrt(weights), np.ones(len(units))
+        z = A.times(features, 1 / units) + cp.multiply(1 / units, self._offset)
+        # Past some weight a kink holds exactly, and more would only drown the other terms.
+        exact = (self.map.signs() == 0) & (self.offset == 0) & (self.profile is ABSOLUTE)
+        objective, constraints = self.profile.bounded(
+            z, np.where(exact, weights.clip(0, 1e5), weights)
+        )
+        worth = weights * units ** (1 - (degree or 1))
+        return Stated(objective, constraints, lambda f: dual_of(constraints[0]) / (f * worth))
+
+    def tangent(self, A: Array) -> Array:
+        return self.profile.slope(self.arguments(A))
+
+    def settled(self, multipliers: Array, A: Array) -> Array:
+        z = self.arguments(A)
+        kinked = (self.profile.degree == 1) & (np.abs(z) <= NEAR * np.abs(self.offset))
+        return np.where(kinked | (self.profile is ABSOLUTE), multipliers, self.profile.slope(z))
+
+    def neutral(self) -> Array:
+        # A kink at zero is never crossed by a function that keeps its sign on the cone.
+        kept = (self.profile.degree == 1) & (self.offset == 0) & (self.map.signs() > 0)
+        return np.where(kept, self.profile.slopes[1], 0.0)
+
+    def limits(self) -> tuple[Array, Array]:
+        low, high = self.profile.slopes
+        return np.full(len(self.map), low), np.full(len(self.map), high)
+
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        used = self.weights > 0
+        gains = self.weights * multipliers * self.offset
+        costs = self.weights[used] * self.profile.conjugate(multipliers[used])
+        slope = self.map.outer_sum(self.weights * multipliers, scale)
+        rounding = np.abs(gains).sum() + np.abs(costs).sum()
+        return Minorant(slope, float(gains.sum() - costs.sum()), rounding=float(rounding))
+
+    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
+        return dense(self.map.features(frame)) * self.weights[:, None]
+
+    @cached_property
+    def _margin_costs(self) -> Array:
+        """What each row costs when it is on the wrong side by its offset, or half way there."""
+        offset = np.abs(self.offset)
+        worse = np.maximum(self.profile.value(offset), self.profile.value(-offset / 2))
+        return self.weights * np.nan_to_num(worse, posinf=0).clip(0)
+
+    @cached_property
+    def level(self) -> float:  # type: ignore[override]
+        return float(self._margin_costs.sum())
+
+    @cached_property
+    def resolution(self) -> float:  # type: ignore[override]
+        costs = self._margin_costs[self._margin_costs > 0]
+        definite = self._margin_costs[(self._margin_costs > 0) & (self.map.signs() != 0)]
+        return float((definite if len(definite) else costs).min()) if len(costs) else 0.0
+
+    def growth(self, level: float, d: int) -> Growth:
+        total, ones, profile = float(self.weights.sum()), np.ones(d), self.profile
+        if not profile.never_negative:
+            return Growth(gain=[self.map.outer_sum(self.weights, ones).root()])
+        if isinstance(self.map, Entries):  # Entries off the diagonal are no larger than those on.
+            reach = np.maximum(profile.reach(level / self.weights), np.abs(self.offset))
+            shares = self.map.signs() / reach
+        else:
+            reach = np.maximum(
+                profile.reach(level / total), self.weights @ abs(self.offset) / total
+            )
+            shares = self.weights / total / reach
+        return Growth([self.map.outer_sum(shares, ones).root()])
+
+    def spread(self) -> Array | float:
+        return self.map.spread()
+
+    def charged(self, scale: Array) -> Array:
+        low, high = self.profile.slopes
+        signs = self.map.signs()
+        relieved = (signs < 0) & (low >= 0) | (signs > 0) & (high <= 0)
+        rows = (signs != 0) if isinstance(self.map, Entries) and signs.any() else ~relieved
+        return self.map.outer_sum(self.weights * rows, scale).root()
