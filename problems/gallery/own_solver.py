@@ -11,22 +11,21 @@ class DualAscent:
 
     name = "DUAL_ASCENT"
 
-    def supports(self, model):
-        if not isinstance(model, mo.MetricProx) or model.constraints:
-            return False
-        return [type(term) for _, term in model.penalty.parts()] == [mo.RowSparsity]
+    def accepts(self, form):
+        return isinstance(form, mo.forms.SpectralProx)
 
-    def solve(self, model, *, tol, max_iter, time_limit, start):
-        [(weight, _)] = model.penalty.parts()
-        U, n_iter = np.zeros_like(model.V), 0
-        while n_iter < (max_iter or 100_000):
-            n_iter, previous = n_iter + 1, U
-            values, vectors = np.linalg.eigh(model.V - (U + U.T) / 2)
-            A = (vectors * values.clip(0)) @ vectors.T
-            U = (U + A) * weight / np.linalg.norm(U + A, axis=1, keepdims=True).clip(weight)
-            if np.linalg.norm(U - previous) <= 1e-3 * tol * np.linalg.norm(model.V):
+    def cost(self, form):
+        return 100 * len(form.V) ** 3 / 1e9
+
+    def solve(self, form, monitor):
+        U = np.zeros_like(form.V)
+        for n_iter in monitor.iterations(100_000):
+            A = form.minimiser(U)
+            U = form.admissible(U + A)
+            candidate = mo.Candidate(A=A, dual=U, n_iter=n_iter)
+            if n_iter % 10 == 0 and monitor.certifies(candidate):
                 break
-        return mo.Candidate(A=A, n_iter=n_iter)
+        return candidate
 
 
 model = mo.MetricProx(np.corrcoef(load_wine().data.T), 1.2 * mo.RowSparsity())
