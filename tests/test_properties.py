@@ -42,17 +42,18 @@ def composed(draw):
 
 @settings(max_examples=100)
 @given(duals() | proxes() | composed(), st.data())
-def test_any_solvers_answer_is_optimal_or_raises(model, choices):
+def test_any_solvers_verdict_and_bound_hold_up(model, choices):
     solver = choices.draw(st.sampled_from(mo.available_solvers(model)))
-    try:
-        solution = model.solve(solver, max_iter=choices.draw(st.sampled_from([1, 10, 50, 2000])))
-    except mo.CertificateError as error:
-        assert not error.solution.certificate
-    else:
-        assert model.certify(
-            **dict([*solution.answer.items()][:1]),
-            tol=10 * model.default_tol,
-        )
+    solution = model.solve(
+        solver, max_iter=choices.draw(st.sampled_from([1, 10, 50, 2000])), check="off"
+    )
+    best, (key, answer) = model.solve(), next(iter(solution.answer.items()))
+    if solution.certificate.proven:
+        assert solution.certificate.bound <= best.objective + 1e-6 * abs(best.objective)
+    if solution.certificate:
+        assert model.certify(**{key: answer}, tol=10 * model.default_tol)
+    else:  # A refusal needs a cause: this answer with its own multipliers fails afresh too.
+        assert not model.with_data().certify(**solution.answer)
 
 
 @settings(max_examples=50)

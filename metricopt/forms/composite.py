@@ -58,8 +58,11 @@ class Composite:
         """For each feature, the root of the least diagonal entry that could matter.
 
         That is its natural size, or the one at which it adds one to a typical squared distance.
+        A constant column adds to no distance, so it is held to the largest of the others.
         """
-        return 1 / np.sqrt(np.maximum(self.units.scale**-2, self.total.spread()))
+        spread = np.broadcast_to(self.total.spread(), self.units.scale.shape)
+        scale = 1 / np.sqrt(np.maximum(self.units.scale**-2, spread))
+        return scale.clip(max=scale[spread > 0].max()) if spread.any() else scale
 
     def evidence(self, multipliers: Array) -> Named[object]:
         """What to give as ``dual``."""

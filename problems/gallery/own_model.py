@@ -20,7 +20,7 @@ class Ellipsoid(mo.Model):
         return cp.Problem(cp.Minimize(-cp.log_det(L) + self.C * cp.mean(cp.pos(radii - 1))))
 
 
-model = Ellipsoid(load_iris().data[:50], C=40.0)
+model = Ellipsoid(load_iris().data[:50], C=8.0)
 solution = model.solve()
 inside = np.linalg.norm(model.X @ solution.L + solution.b, axis=1) <= 1 + 1e-6
 print(solution, f"{inside.sum()} of {len(inside)} rows lie inside.", sep="\n")

@@ -81,3 +81,12 @@ def test_a_kernel_that_rounding_made_indefinite_is_solved_only_while_convex():
     assert mo.L2SVRDual(K, t, C=1.0).solve().certificate.proven
     with pytest.raises(mo.InputError, match="C"):
         mo.L2SVRDual(K, t, C=1e12).solve()
+
+
+def test_a_constant_column_gets_no_slack_from_a_weak_penalty():
+    padded = np.column_stack([X, np.ones(len(X))])
+    problem = mo.MetricProblem(4, OBJECTIVES["hinges"](padded) + 1e-8 * mo.Trace())
+    A = np.pad(problem.solve().A[:3, :3], (0, 1))
+    assert problem.certify(A=A)
+    A[3, 3] = -0.1 * A.max()
+    assert "primal_feasibility" in problem.certify(A=A).failures

@@ -5,6 +5,7 @@ import runpy
 import pytest
 
 from problems.papers import hajiabadi
+from tests import cases
 
 
 def run(name):
@@ -37,7 +38,24 @@ def test_the_own_loss_is_the_mean_of_the_worst_tenth():
 
 
 def test_the_own_solver_certifies():
-    assert [row.ok for row in run("gallery.own_solver")["table"]] == [True] * 3
+    found = run("gallery.own_solver")
+    assert [row.ok for row in found["table"]] == [True] * 3
+    certificate = found["model"].with_data().solve(found["DualAscent"]()).certificate
+    assert certificate.proven and not certificate.bound_solver
+
+
+def test_the_own_term_is_proven_by_its_own_solve():
+    found = run("gallery.own_term")
+    solution, X, pairs = found["solution"], found["X"], found["pairs"]
+    stress = abs(cases.q(solution.A, X, pairs) - found["targets"]).mean()
+    assert solution.objective == pytest.approx(stress + 0.1 * solution.A.trace())
+    assert solution.certificate.proven and not solution.certificate.bound_solver
+
+
+def test_the_own_model_is_certified_by_its_own_solve():
+    found = run("gallery.own_model")
+    assert found["solution"].certificate and not found["solution"].certificate.bound_solver
+    assert 20 < found["inside"].sum() < 50
 
 
 def test_the_three_models_work_together():
