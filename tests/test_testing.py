@@ -13,7 +13,9 @@ def test_assert_optimal_recomputes_and_names_what_is_broken():
         mo.testing.assert_optimal(model.with_data(C=11.0), solution)
 
 
-@pytest.mark.parametrize("solver", ["NEWTON", "EIGEN", "BARRIER", "SCREENING", "SCS", "CLARABEL"])
+@pytest.mark.parametrize(
+    "solver", ["NEWTON", "EIGEN", "BARRIER", "SCREENING", "SCS", "CLARABEL", "OSQP"]
+)
 def test_check_solver_passes_good_solvers(solver):
     assert mo.testing.check_solver(solver)
 

@@ -87,6 +87,10 @@ class CvxpySolver:
         options = self.settings.options(precision, max_iter, seconds, self._options)
         if self._family == "SCS":
             options.setdefault("scale", min(0.1, max(4 * typical_dual, 0.002)))
+        if self._family == "OSQP" and not ProblemForm(compiler.problem).has_quadratic_objective():
+            options.setdefault(
+                "adaptive_rho_tolerance", 10
+            )  # On an LP its step size never settles.
         try:
             return run(compiler, self._interface(compiler), options, warm and self.settings.resumes)
         except Rejected as error:

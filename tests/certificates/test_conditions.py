@@ -1,5 +1,6 @@
 """Each condition can fail, and wrong answers do."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 
@@ -48,6 +49,44 @@ def test_each_condition_of_the_prox_and_the_lp_can_fail():
     assert set(lp.certify(kernel_weights=weights, multiplier=0.0).failures) == ALL - {
         "stationarity"
     }
+
+
+def test_each_condition_of_the_landmark_svr_can_fail():
+    model = MODELS["landmarks"]()
+    good = model.solve()
+    failures = model.certify(beta=1.5 * good.beta, intercept=good.intercept + 1).failures
+    assert set(failures) == {"dual_feasibility", "stationarity", "gap"}
+
+
+def test_each_condition_of_a_composed_problem_can_fail():
+    model = MODELS["composed"]()
+    good = model.solve()
+    assert set(model.certify(A=good.A - np.eye(3), dual=good.dual).failures) == ALL - {
+        "dual_feasibility"
+    }
+    unbounded = mo.MetricProblem(2, mo.Linear(np.diag([1.0, -1e-3])))
+    nothing = {"multipliers": np.empty(0)}
+    assert "dual_feasibility" in unbounded.certify(A=np.zeros((2, 2)), dual=nothing).failures
+
+
+def test_the_prox_fails_an_asymmetric_matrix_and_a_multiplier_that_is_too_long():
+    model = MODELS["rows"]()
+    good, twist = model.solve(), np.triu(np.ones((5, 5)), 1)
+    assert "primal_feasibility" in model.certify(A=good.A + 1e-3 * (twist - twist.T)).failures
+    assert "dual_feasibility" in model.certify(A=good.A, dual=3 * good.dual).failures
+
+
+def test_a_fault_in_the_cone_that_buys_objective_is_not_small():
+    problem = mo.MetricProblem(2, mo.Frobenius(np.eye(2)) + mo.Term(lambda A: 1e3 * A[0, 0]))
+    assert problem.certify(A=np.diag([0.0, 1]))
+    assert "primal_feasibility" in problem.certify(A=np.diag([-1e-6, 1])).failures
+
+
+@pytest.mark.parametrize("limit", [mo.Trace() <= 0.5, lambda A: cp.trace(A) <= 0.5])
+def test_a_broken_constraint_fails(limit):
+    free = MODELS["composed"]().solve().A
+    problem = mo.MetricProblem(3, mo.Pull(X, PAIRS) + mo.Push(X, PAIRS), [limit])
+    assert "primal_feasibility" in problem.certify(A=free / np.trace(free)).failures
 
 
 def test_a_small_step_that_was_not_taken_fails():
