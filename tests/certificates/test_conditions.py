@@ -1,5 +1,7 @@
 """Each condition can fail, and wrong answers do."""
 
+from pathlib import Path
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -79,7 +81,7 @@ def test_the_prox_fails_an_asymmetric_matrix_and_a_multiplier_that_is_too_long()
 def test_a_fault_in_the_cone_that_buys_objective_is_not_small():
     problem = mo.MetricProblem(2, mo.Frobenius(np.eye(2)) + mo.Term(lambda A: 1e3 * A[0, 0]))
     assert problem.certify(A=np.diag([0.0, 1]))
-    assert "primal_feasibility" in problem.certify(A=np.diag([-1e-6, 1])).failures
+    assert "primal_feasibility" in problem.certify(A=np.diag([-3e-7, 1])).failures
 
 
 @pytest.mark.parametrize("limit", [mo.Trace() <= 0.5, lambda A: cp.trace(A) <= 0.5])
@@ -112,3 +114,10 @@ def test_an_answer_that_stopped_early_is_rejected(name, solver):
 def test_another_problems_multipliers_prove_nothing(solver):
     other = mo.MetricProblem(3, 3 * mo.Pull(X, PAIRS) + mo.Push(X, PAIRS)).solve(solver)
     assert not MODELS["composed"]().certify(**other.answer)
+
+
+def test_evidence_saved_in_format_1_is_replaced_by_a_new_bound():
+    old = mo.load(Path(__file__).parents[1] / "saved/v1/LMNN.metricopt").solution_.dual
+    model = MODELS["composed"]()
+    A = model.solve().A
+    assert model.certify(A=A, dual=old) and not model.certify(A=1.1 * A, dual=old)
