@@ -7,7 +7,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import ratio
-from metricopt.certificates.gap import Standing, size_of
+from metricopt.certificates.gap import NUDGE, REACH, Standing, size_of
 from metricopt.forms.composite import Composite
 from metricopt.forms.written import Written
 from metricopt.geometry.psd import symmetric_part
@@ -55,7 +55,14 @@ def measure(
         value, constant = value + varying.sum(), constant + np.nansum(whole - varying)
 
     extent = min(1.0, float((np.abs(np.diag(A)) / units.scale**2).max()))
-    size = size_of(magnitudes, floor or 1e-6 * units.level * extent)
+    floor = floor or 1e-6 * units.level * extent
+    if written.terms:  # Their value at zero says little: a square's may dwarf its optimum.
+        nudged = [
+            objective.value(B) + written.values(written.varying, B, variables).sum() - value
+            for B in ((1 - NUDGE) * A, (1 + NUDGE) * A)
+        ]
+        floor = min(floor, REACH * np.abs(np.nan_to_num(nudged, posinf=0)).max())
+    size = size_of(magnitudes, floor)
     probe = np.diag(extent * units.scale**2)
     violations = [distance, *(each.violation(A, probe) for each in composite.restrictions)]
     if written:

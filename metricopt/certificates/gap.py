@@ -9,6 +9,9 @@ from metricopt._support.checks import Array
 from metricopt.certificates.certificate import Certificate, ratio
 from metricopt.forms.bound import Bound
 
+# A floor on the size is at most REACH times what scaling the answer by 1 + NUDGE would change.
+NUDGE, REACH = 1e-7, 100.0
+
 
 @dataclass(frozen=True)
 class Standing:

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.gap import Standing, certify_gap, size_of
+from metricopt.certificates.gap import NUDGE, REACH, Standing, certify_gap, size_of
 from metricopt.forms.bound import Bound, doubt_of
 from metricopt.forms.compiled import Compiler
 from metricopt.forms.expressions import (
@@ -49,7 +49,9 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
     changes = np.nan_to_num([np.abs(terms_at(share) - own) for share in (0.0, 0.5)], posinf=0)
     variation = 4 * changes.max(axis=0)
     floors = np.minimum(at_zero, variation)
-    size = size_of(own.clip(-variation, variation), 1e-5 * min(floors[floors > 0], default=0.0))
+    nudged = np.nan_to_num([np.abs(terms_at(1 + step) - own) for step in (-NUDGE, NUDGE)], posinf=0)
+    floor = min(1e-5 * min(floors[floors > 0], default=0.0), REACH * nudged.max(axis=0).sum())
+    size = size_of(own.clip(-variation, variation), floor)
 
     @cache
     def typical() -> Values:

@@ -61,6 +61,10 @@ class Model(Generic[Result]):
     is_small = False  # Whether its matrices are small enough that BLAS threads only slow it.
 
     def __init__(self, **data: object) -> None:
+        for name, value in data.items():  # A caller's later edit must not reach the model.
+            if isinstance(value, np.ndarray) and value.flags.writeable:
+                data[name] = own = value.copy()
+                own.flags.writeable = False
         self.__dict__.update(data, workspace=Workspace())
         self._fields = tuple(data)
         self._judged: tuple[Candidate, Result] | None = None

@@ -107,3 +107,36 @@ def test_with_no_solver_named_another_is_tried_and_named(monkeypatch):
     assert second.objective == pytest.approx(first.objective, rel=2e-4)
     with pytest.raises(mo.CertificateError):
         composed().solve("BARRIER")
+
+
+class Mean(mo.Model):
+    def __init__(self, t):
+        super().__init__(t=t)
+
+    def state(self):
+        return cp.Problem(cp.Minimize(cp.sum_squares(cp.Variable(name="m") - self.t)))
+
+
+@pytest.mark.parametrize(("offset", "error"), [(0, 2), (1e5, 2), (1e6, 10), (1.7e9, 1e4)])
+def test_an_offset_in_an_own_models_data_hides_nothing(offset, error):
+    assert not Mean(offset + T).certify(m=offset + T.mean() + error)
+
+
+def test_an_own_model_keeps_its_data():
+    t = T.copy()
+    model = Mean(t)
+    t *= 5
+    assert model.solve().m == pytest.approx(model.t.mean(), rel=1e-3) == T.mean()
+
+
+@pytest.mark.parametrize("unit", [1, 1e2, 1e3, 1e4])
+def test_an_own_square_is_solved_beside_a_large_column(unit):
+    rng = np.random.default_rng(0)
+    X, pairs = rng.normal(size=(60, 3)) * [unit, 1, 1], np.arange(60).reshape(30, 2)
+    targets = cases.q(np.eye(3), X, pairs) + 0.1 * rng.normal(size=30)
+    problem = mo.MetricProblem(
+        3, lambda A: cp.sum_squares(mo.squared_distances(A, X, pairs) - targets)
+    )
+    solution = problem.solve()
+    at_identity = ((cases.q(np.eye(3), X, pairs) - targets) ** 2).sum()
+    assert solution.objective <= at_identity
