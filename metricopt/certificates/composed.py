@@ -54,13 +54,13 @@ def measure(
         magnitudes = np.append(magnitudes, written.magnitudes(A, variables, units.scale))
         value, constant = value + varying.sum(), constant + np.nansum(whole - varying)
 
+    def change_at(B: Array) -> float:
+        return objective.value(B) + written.values(written.varying, B, variables).sum() - value
+
     extent = min(1.0, float((np.abs(np.diag(A)) / units.scale**2).max()))
     floor = floor or 1e-6 * units.level * extent
     if written.terms:  # Their value at zero says little: a square's may dwarf its optimum.
-        nudged = [
-            objective.value(B) + written.values(written.varying, B, variables).sum() - value
-            for B in ((1 - NUDGE) * A, (1 + NUDGE) * A)
-        ]
+        nudged = [change_at((1 + step) * A) for step in (-NUDGE, NUDGE)]
         floor = min(floor, REACH * np.abs(np.nan_to_num(nudged, posinf=0)).max())
     size = size_of(magnitudes, floor)
     probe = np.diag(extent * units.scale**2)
@@ -68,9 +68,6 @@ def measure(
     if written:
         violations.append(written.violation(A, variables, probe, size))
     if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
-        inside = (
-            objective.value(nearest) + written.values(written.varying, nearest, variables).sum()
-        )
-        violations.append(ratio(abs(inside - value), size))
+        violations.append(ratio(abs(change_at(nearest)), size))
     standing = Standing(value, float(constant), size, float(np.max(violations)))
     return Measured(A, basis_weights, variables, values, standing)

@@ -63,8 +63,7 @@ class Model(Generic[Result]):
     def __init__(self, **data: object) -> None:
         for name, value in data.items():  # A caller's later edit must not reach the model.
             if isinstance(value, np.ndarray) and value.flags.writeable:
-                data[name] = own = value.copy()
-                own.flags.writeable = False
+                data[name] = checks.frozen(value.copy())
         self.__dict__.update(data, workspace=Workspace())
         self._fields = tuple(data)
         self._judged: tuple[Candidate, Result] | None = None
