@@ -7,7 +7,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import ratio
-from metricopt.certificates.gap import NUDGE, REACH, Standing, size_of
+from metricopt.certificates.gap import Standing, charged, size_of
 from metricopt.forms.composite import Composite
 from metricopt.forms.written import Written
 from metricopt.geometry.psd import symmetric_part
@@ -28,13 +28,15 @@ def measure(
     composite: Composite,
     written: Written,
     floor: float,
+    least_size: float,
     A: Array,
     basis_weights: Array | None,
     variables: Mapping[str, Array],
 ) -> Measured:
     """Everything is evaluated at the matrix that was given, not at the nearest feasible one.
 
-    ``floor`` is the least size of the objective; zero if its terms imply none.
+    ``floor`` is what the objective's terms imply for `size_of`, if anything. ``least_size`` holds
+    whatever the answer is.
     """
     objective, units = composite.objective, composite.units
     nearest, basis_weights, distance = composite.cone.nearest(
@@ -57,16 +59,24 @@ def measure(
     def change_at(B: Array) -> float:
         return objective.value(B) + written.values(written.varying, B, variables).sum() - value
 
+    def scaling(share: float) -> float:
+        return change_at((1 + share) * A)
+
+    def added(step: Array) -> float:
+        return objective.value(A + step) - float(weights @ own)
+
     extent = min(1.0, float((np.abs(np.diag(A)) / units.scale**2).max()))
-    floor = floor or 1e-6 * units.level * extent
-    if written.terms:  # Their value at zero says little: a square's may dwarf its optimum.
-        nudged = [change_at((1 + step) * A) for step in (-NUDGE, NUDGE)]
-        floor = min(floor, REACH * np.abs(np.nan_to_num(nudged, posinf=0)).max())
-    size = size_of(magnitudes, floor)
     probe = np.diag(extent * units.scale**2)
-    violations = [distance, *(each.violation(A, probe) for each in composite.restrictions)]
+    size = size_of(
+        magnitudes,
+        floor or 1e-6 * units.level * extent,
+        lambda share: (scaling(share), scaling(-share), added(share * probe)),
+    )
+    size = max(size, least_size)
+    violations = [0.0, *(each.violation(A, probe) for each in composite.restrictions)]
     if written:
         violations.append(written.violation(A, variables, probe, size))
+    violations = [charged(float(np.max(violations)), size, scaling), distance]
     if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
         violations.append(ratio(abs(change_at(nearest)), size))
     standing = Standing(value, float(constant), size, float(np.max(violations)))

@@ -1,6 +1,6 @@
 """The conditions of any problem whose answer is judged by its gap to a bound."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,8 @@ from metricopt._support.checks import Array
 from metricopt.certificates.certificate import Certificate, ratio
 from metricopt.forms.bound import Bound
 
-# A floor on the size is at most REACH times what scaling the answer by 1 + NUDGE would change.
-NUDGE, REACH = 1e-7, 100.0
+_NUDGE, _REACH = 1e-7, 100.0
+_SMALL_FAULT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,31 @@ class Standing:
     violation: float
 
 
-def size_of(magnitudes: Array, floor: float) -> float:
-    """Of an objective. Where its terms cancel or vanish, a relative gap means nothing."""
+def size_of(magnitudes: Array, floor: float, changes: Callable[[float], Iterable[float]]) -> float:
+    """Of an objective. Where its terms cancel or vanish, a relative gap means nothing.
+
+    The size is then ``floor``, but never so large that it excuses more than an error in the
+    answer's last digits would. ``changes`` are the objective's, when the answer moves by a share.
+    """
     magnitudes = magnitudes[np.isfinite(magnitudes)]
-    return float(max(abs(magnitudes.sum()), 1e-3 * np.abs(magnitudes).sum(), floor))
+    size = float(max(abs(magnitudes.sum()), 1e-3 * np.abs(magnitudes).sum()))
+    if floor <= size:
+        return size
+    nudged = np.abs(np.nan_to_num([*changes(_NUDGE)], posinf=0, neginf=0)).max()
+    return max(size, min(floor, _REACH * float(nudged)))
+
+
+def charged(violation: float, size: float, change: Callable[[float], float]) -> float:
+    """A violation, or the share of the objective that a move of its size might buy.
+
+    Multipliers charge the first-order part. The rest is the objective's bend, which decides when
+    the answer has slipped through a constraint to where the objective is flat. ``change`` is the
+    objective's, when the answer is scaled by one plus a share.
+    """
+    if not 1e-12 < violation < _SMALL_FAULT:
+        return violation
+    bend = np.nan_to_num(change(violation) + change(-violation), posinf=0, neginf=0)
+    return max(violation, min(ratio(abs(bend), size), 1.0))
 
 
 def certify_gap(standing: Standing, bounds: Iterable[Bound], tol: float) -> Certificate:

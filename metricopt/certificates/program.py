@@ -8,12 +8,13 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.gap import NUDGE, REACH, Standing, certify_gap, size_of
+from metricopt.certificates.gap import Standing, certify_gap, charged, size_of
 from metricopt.forms.bound import Bound, doubt_of
 from metricopt.forms.compiled import Compiler
 from metricopt.forms.expressions import (
     Values,
     assigned,
+    relief_of,
     slack_of,
     typical_value,
     value_of,
@@ -22,16 +23,21 @@ from metricopt.forms.expressions import (
     without_constants,
 )
 
+_ROUNDING = 1e-10  # At the usual tolerance, this share of a term's value is its last two digits.
+
 
 def conic_bounds(
-    compiler: Compiler, evidence: Mapping[str, object], size: float, slack: Array
+    compiler: Compiler, evidence: Mapping[str, object], size: float, slack: Array, constant: float
 ) -> Iterator[Bound]:
-    """Estimates of the compiled objective's least value, from `Outcome.evidence`."""
+    """Estimates of the compiled objective's least value less ``constant``, from its evidence."""
     x, y, dialect = (evidence.get(key) for key in ("x", "y", "dialect"))
     if isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and isinstance(dialect, tuple):
-        conic = compiler.conic(dialect)
-        for value, defect in conic.estimates(x, y, size) if conic else ():
-            yield Bound(value, False, doubt_of(defect), slack)
+        if (conic := compiler.conic(dialect)) is None:
+            return
+        rest = conic.offset - constant
+        rest *= abs(rest) > 1e-15 * abs(constant)
+        for value, defect in conic.estimates(x, y, size):
+            yield Bound(value + rest, False, doubt_of(defect), slack)
 
 
 def standing_in(problem: cp.Problem, answer: Values) -> Standing:
@@ -44,14 +50,24 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
         with assigned({variable: share * value for variable, value in answer.items()}):
             return np.array([float(value_of(term)) for term in terms])
 
+    def scaling(share: float) -> float:
+        return float((terms_at(1 + share) - own).sum())
+
     own, at_zero = terms_at(1.0), np.abs(np.nan_to_num(terms_at(0.0), posinf=0, neginf=0))
     # A constant may hide inside a term, so its value counts for no more than it varies.
     changes = np.nan_to_num([np.abs(terms_at(share) - own) for share in (0.0, 0.5)], posinf=0)
     variation = 4 * changes.max(axis=0)
+    with assigned(answer):
+        for k in np.flatnonzero(variation < np.abs(own)):
+            variation[k] = max(variation[k], 4 * relief_of(terms[k]))
     floors = np.minimum(at_zero, variation)
-    nudged = np.nan_to_num([np.abs(terms_at(1 + step) - own) for step in (-NUDGE, NUDGE)], posinf=0)
-    floor = min(1e-5 * min(floors[floors > 0], default=0.0), REACH * nudged.max(axis=0).sum())
-    size = size_of(own.clip(-variation, variation), floor)
+    size = size_of(
+        own.clip(-variation, variation),
+        1e-5 * min(floors[floors > 0], default=0.0),
+        lambda share: [np.abs(terms_at(1 + step) - own).sum() for step in (share, -share)],
+    )
+
+    size = max(size, _ROUNDING * np.abs(np.nan_to_num(own, posinf=0, neginf=0)).sum())
 
     @cache
     def typical() -> Values:
@@ -64,7 +80,8 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
     with assigned(answer):
         violation = max((violation_of(each, answer, typical) for each in checked), default=0.0)
         whole = float(value_of(problem.objective.expr))
-    return Standing(own.sum(), np.nan_to_num(whole - own.sum()), size, violation)
+    constant = np.nan_to_num(whole - own.sum())
+    return Standing(own.sum(), constant, size, charged(violation, size, scaling))
 
 
 def certify_program(
@@ -77,8 +94,7 @@ def certify_program(
         slack = np.array([slack_of(*pair) for pair in pairs])
 
     def bounds() -> Iterator[Bound]:
-        for each in conic_bounds(compiler, evidence, standing.size, slack):
-            yield Bound(each.value - standing.constant, False, each.doubt, slack)
+        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
         if without_constants(problem.objective.expr).is_nonneg():
             yield Bound(0.0, True, 0.0, np.zeros(1))
 

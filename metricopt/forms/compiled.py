@@ -1,7 +1,8 @@
 """A CVXPY problem compiled for one solver, and the same read back as a `Conic`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -74,6 +75,17 @@ class Compiled:
 
     @cached_property
     def conic(self) -> Conic:
+        plain, (R, cones) = self._unturned, self._rotation
+        M = sparse.csr_array(R @ plain.M)
+        M.eliminate_zeros()
+        return replace(plain, M=M, h=R @ plain.h, cones=cones)
+
+    @cached_property
+    def _rotation(self) -> tuple[sparse.csr_array, DualCones]:
+        return self._unturned.rotation()
+
+    @cached_property
+    def _unturned(self) -> Conic:
         program, rows = self._program, self._layout[0]
         if self.interface.supports_quad_obj() and "P" in self.data:
             P, c, offset, A, h = program.apply_parameters(quad_obj=True)
@@ -89,7 +101,29 @@ class Compiled:
         if not duals.keys() >= set(ids):
             return None
         y = np.concatenate([[], *(np.ravel(duals[each]) for each in ids)])
-        return self._layout[1] @ y if len(y) == self._layout[1].shape[1] else None
+        if len(y) != self._layout[1].shape[1]:
+            return None
+        return self._rotation[0] @ (self._layout[1] @ y)
+
+    def with_data(self, conic: Conic) -> "Compiled":
+        """With other numbers in the same cones. Its answers mean nothing to ``chain``."""
+        back = _inverse(self._rotation[0] @ self._layout[0])
+        linear = conic.c, conic.offset, sparse.csc_array(-(back @ conic.M)), back @ conic.h
+        program = copy(self._program)
+        program.apply_parameters = lambda quad_obj=False: (
+            (sparse.csc_array(conic.P), *linear) if quad_obj else linear
+        )
+        data, inverse = self.interface.apply(program)
+        last = copy(self.inverse[-1])
+        last.inverse_data = inverse
+        return replace(self, data=data, inverse=[*self.inverse[:-1], last], reusable=False)
+
+    def duals(self, y: Array) -> dict[int, Array]:
+        """The opposite of `multipliers`."""
+        constraints = self._program.constraints
+        flat = _inverse(self._rotation[0] @ self._layout[1]) @ y
+        parts = np.split(flat, np.cumsum([each.size for each in constraints]))
+        return {each.id: part for each, part in zip(constraints, parts, strict=False)}
 
     @property
     def unknowns(self) -> int:
@@ -127,6 +161,11 @@ class Compiled:
         signs[: dims.zero] = -1 if isinstance(interface, QpSolver) else 1
         rows = sparse.diags_array(signs) @ duals[order]
         return rows, duals, DualCones(nonneg, second_order, psd, exponential, power)
+
+
+def _inverse(rows: sparse.csr_array) -> sparse.csr_array:
+    """From the right, of a matrix whose rows are orthogonal."""
+    return rows.T @ sparse.diags_array(1 / (rows**2).sum(axis=1))
 
 
 def _to_triangle(k: int, interface: Interface) -> sparse.csr_array:
@@ -189,10 +228,11 @@ class Outcome:
     compiled: Compiled
     x: Array | None
     duals: Mapping[int, Array]
+    y: Array | None = None  # `Compiled.multipliers`, where the duals would round them.
 
     def evidence(self) -> Named[object] | None:
         """The point and multipliers of the compiled problem, or None if the solver gave none."""
-        y = self.compiled.multipliers(self.duals)
+        y = self.compiled.multipliers(self.duals) if self.y is None else self.y
         if y is None:
             return None
         return Named({"x": self.x, "y": y, "dialect": dialect_of(self.compiled.interface)})

@@ -7,7 +7,7 @@ to can never pass that way, so the multipliers are first cleaned and corrected.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,29 @@ class Conic:
     h: Array
     cones: DualCones
 
+    def rotation(self) -> tuple[sparse.csr_array, DualCones]:
+        """An orthogonal map of the rows, and the cones that they then lie in.
+
+        CVXPY writes a product of u and v as a cone on u + v and u - v. If one is far the smaller,
+        it and its multiplier are lost in those sums, so such cones are turned back.
+        """
+        data, turned, kept = sparse.hstack([self.M, self.h[:, None]], format="csr"), [], []
+        for at in self.cones.second_order:
+            a, b = data[at[:, 0]], data[at[:, min(1, at.shape[1] - 1)]]
+            before, after = (
+                sum((rows != 0).sum(axis=1) for rows in pair) for pair in ((a, b), (a + b, a - b))
+            )
+            sparser = (after < before) & (at.shape[1] > 2)
+            turned.append(at[sparser])
+            kept.append(at[~sparser])
+        R = sparse.eye_array(len(self.h), format="lil")
+        for at in turned:
+            u, v = at[:, 0], at[:, 1]
+            R[u, u], R[u, v], R[v, u], R[v, v] = np.sqrt(0.5) * np.array([1, 1, 1, -1])
+        kept, turned = ([at for at in each if len(at)] for each in (kept, turned))
+        cones = replace(self.cones, second_order=kept, rotated=turned)
+        return R.tocsr(), cones
+
     @cached_property
     def _rows(self) -> sparse.csr_array:
         """What y, and then z, add to the residual."""
@@ -45,7 +68,7 @@ class Conic:
     def estimates(self, x: Array, y: Array, size: float) -> Iterator[tuple[float, float]]:
         """The dual objective and its defect, at rising cost. Changes far below ``size`` are noise.
 
-        What is left of the residual is charged at x.
+        The offset is left out. What is left of the residual is charged at x.
         """
         if x.shape != self.c.shape or y.shape != self.h.shape or not np.isfinite([*x, *y]).all():
             return
@@ -66,8 +89,9 @@ class Conic:
 
     def _estimate(self, v: Array, x: Array) -> tuple[float, float]:
         (y, z), (residual, sizes) = np.split(v, [len(self.h)]), self._residual(v)
-        value = self.offset - z @ self.P @ z / 2 - self.h @ y - np.abs(residual) @ np.abs(x)
-        rounding = 1e-15 * (np.abs(self.h) @ np.abs(y) + abs(self.offset))
+        charged = np.abs(residual) * (np.abs(residual) > 1e-15 * sizes)
+        value = -z @ self.P @ z / 2 - self.h @ y - charged @ np.abs(x)
+        rounding = 1e-15 * np.abs(self.h) @ np.abs(y)
         defect = np.abs(residual / sizes).max()
         return (
             (float(value - rounding), float(defect)) if np.isfinite(defect) else (-np.inf, np.inf)

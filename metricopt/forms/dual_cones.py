@@ -1,6 +1,6 @@
 """The duals of the cones that CVXPY compiles to, as sets that a vector can be kept inside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +16,9 @@ _LARGEST_TURN = 45  # The order of a PSD block up to which `moves` follows its c
 class DualCones:
     """Where each cone's entries lie in a vector of multipliers. All others are free.
 
-    ``second_order``, ``exponential`` and ``power`` have a row of positions for each cone. A PSD
-    block lists its upper triangle by rows, times sqrt(2) off the diagonal.
+    ``second_order``, ``rotated``, ``exponential`` and ``power`` have a row of positions for each
+    cone. A rotated cone is (u, v, z) with |z|^2 <= 2uv. A PSD block lists its upper triangle by
+    rows, times sqrt(2) off the diagonal.
     """
 
     nonneg: Array
@@ -25,6 +26,7 @@ class DualCones:
     psd: list[Array]
     exponential: Array
     power: list[tuple[Array, Array]]  # The positions of (w, z), and the exponents of w.
+    rotated: Sequence[Array] = ()
 
     def inside(self, y: Array) -> Array:
         """A nearby vector that lies in the cones."""
@@ -32,6 +34,11 @@ class DualCones:
         y[self.nonneg] = y[self.nonneg].clip(0)
         for at in self.second_order:
             y[at[:, 0]] = np.maximum(y[at[:, 0]], np.linalg.norm(y[at[:, 1:]], axis=1))
+        for at in self.rotated:
+            (u, v), needed = y[at[:, :2]].T, (y[at[:, 2:]] ** 2).sum(axis=1) / 2
+            larger = np.max([u, v, np.sqrt(needed)], axis=0)
+            smaller = np.maximum(np.minimum(u, v), needed / larger.clip(1e-300))
+            y[at[:, 0]], y[at[:, 1]] = np.where(u >= v, [larger, smaller], [smaller, larger])
         for at in self.psd:
             Y = _matrix(y[at])
             live = np.diag(Y) > 0
@@ -52,7 +59,8 @@ class DualCones:
         for at in self.psd:
             live = _matrix(kept[at]).any(axis=0)
             kept[at] = _triangle(np.outer(live, live)) > 0
-        for at in (*self.second_order, self.exponential, *(each for each, _ in self.power)):
+        powers = (each for each, _ in self.power)
+        for at in (*self.second_order, *self.rotated, self.exponential, *powers):
             kept[at] = kept[at].any(axis=1, keepdims=True)
         return kept
 
@@ -61,6 +69,8 @@ class DualCones:
         sizes = np.abs(y)
         for at in self.second_order:
             sizes[at] += 1e-4 * sizes[at[:, :1]]
+        for at in self.rotated:
+            sizes[at[:, 2:]] += 1e-4 * np.sqrt(sizes[at[:, :1]] * sizes[at[:, 1:2]])
         for at in self.psd:
             roots = np.sqrt(np.abs(np.diag(_matrix(y[at]))))
             sizes[at] = _triangle(np.outer(roots, roots))
@@ -91,6 +101,10 @@ class DualCones:
                 t, x = y[at[:, :1]], y[at[:, 1:]]
                 length = np.linalg.norm(x, axis=1, keepdims=True)
                 yield at, (t - length)[:, 0], np.hstack([np.ones_like(t), -x / length])
+        for at in self.rotated:
+            if at.shape[1] <= _LARGEST_TURN**2:
+                u, v, z = y[at[:, :1]], y[at[:, 1:2]], y[at[:, 2:]]
+                yield at, (u * v)[:, 0] - (z**2).sum(axis=1) / 2, np.hstack([v, u, -z])
         u, v, w = y[self.exponential].T
         ratio = np.log(-u / w)
         gradient = np.column_stack([ratio, np.ones_like(u), -u / w])

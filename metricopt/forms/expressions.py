@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -185,6 +187,21 @@ def generic(shape: tuple[int, ...]) -> Array:
     if len(shape) == 2 and shape[0] == shape[1]:
         return (values @ values.T / shape[0] + np.diag(values[0])) / 1.5
     return values
+
+
+def relief_of(term: cp.Expression) -> float:
+    """How far a term can fall from its present value, along one line for each variable."""
+    start, falls = value_of(term), [0.0]
+    for variable, sign in product(term.variables(), (1, -1)):
+        held, step = value_of(variable), sign * generic(variable.shape)
+
+        def fall(power: float, variable: Leaf = variable, ends: Any = (held, step)) -> float:
+            with assigned({variable: ends[0] + 10.0**power * ends[1]}):
+                return float(start - value_of(term))
+
+        rises = crossing(lambda power: not fall(power) >= -1e-12 * abs(start))
+        falls += [fall((30 if rises is None else rises) - back) for back in (0.5, 1, 1.5)]
+    return float(np.nanmax(falls))
 
 
 def typical_value(

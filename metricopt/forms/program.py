@@ -47,6 +47,8 @@ class Program:
         Given an answer that failed, it states the problem in better units, and says if it did.
     typical_dual : float
         The size of a multiplier, which a first-order solver does well to know from the start.
+    any_units : bool
+        Whether it holds CVXPY code whose numbers nobody has brought near one.
     """
 
     compiler: Callable[[], Compiler]
@@ -55,6 +57,7 @@ class Program:
     precision: float = 1e-3
     restate: Callable[[Answer], bool] | None = None
     typical_dual: float = 1.0
+    any_units: bool = False
 
     @property
     def problem(self) -> cp.Problem:

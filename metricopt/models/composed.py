@@ -24,10 +24,11 @@ from metricopt.forms.statement import Statement
 from metricopt.forms.units import Units
 from metricopt.geometry.metric import Metric
 from metricopt.models import diagnosis
+from metricopt.models.as_written import evidence_of, given
 from metricopt.models.composition import Composition
 from metricopt.models.extras import completed
 from metricopt.models.metric_solution import MetricSolution
-from metricopt.models.model import Model, evidence_of, given
+from metricopt.models.model import Model
 from metricopt.models.witness import Witness, is_legacy, witness_of
 from metricopt.pieces.hinges import Hinges
 from metricopt.terms.structures import Bases
@@ -80,7 +81,8 @@ class ComposedModel(Model[MetricSolution]):
     def program(self) -> Program:
         # An objective near one is shared among the rows of its losses.
         now = self.composition
-        return Program(self.compiler, self.read, now.size, 0.1, self._restate, 1 / now.n_losses)
+        units = self._restate, 1 / now.n_losses, bool(now.written)
+        return Program(self.compiler, self.read, now.size, 0.1, *units)
 
     def compiler(self) -> Compiler:
         now, stated = self.composition, self.workspace.kept.get("stated")

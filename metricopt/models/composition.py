@@ -43,7 +43,7 @@ class Composition:
     term_of: list[int]
     constraint_names: list[str]
     constraint_of: list[int]
-    floor: float  # The least size that a gap is relative to.
+    least_size: float = 0.0  # That a gap is relative to.
 
     @classmethod
     def of(
@@ -79,13 +79,13 @@ class Composition:
             [k for k, part in owners for _ in Total([part]).parts] + inventory.written_terms,
             unique_names(constraint.name for constraint in constraints),
             inventory.piece_groups + inventory.written_groups,
-            1e-3 * sizing[0].resolution,
         )
 
     def measure(
         self, A: Array, basis_weights: Array | None, variables: Mapping[str, Array]
     ) -> Measured:
-        return measure(self.composite, self.written, self.floor, A, basis_weights, variables)
+        sizes = 1e-3 * self.sizing[0].resolution, self.least_size
+        return measure(self.composite, self.written, *sizes, A, basis_weights, variables)
 
     def term_values(self, measured: Measured) -> dict[str, float]:
         values = np.bincount(self.term_of, measured.values, len(self.term_names))

@@ -113,7 +113,7 @@ def _examine(composition: Composition, kept: Sequence[int]) -> tuple[bool, rays.
         # With no objective the optimum would be zero, so a higher bound leaves no feasible point.
         if written:
             evidence = {**(outcome.evidence() or {}), "x": np.zeros_like(outcome.x)}
-            bounds = conic_bounds(statement.compiler, evidence, 1.0, np.zeros(1))
+            bounds = conic_bounds(statement.compiler, evidence, 1.0, np.zeros(1), 0.0)
         else:
             bounds = composite.bounds(statement.multipliers(), np.diag(units.scale**2), None)
         if any(not bound.doubt and bound.value > 0 for bound in bounds):

@@ -20,7 +20,8 @@ from metricopt.forms.compiled import Outcome
 from metricopt.forms.program import Answer, Program, Size
 from metricopt.geometry.psd import psd_matrix
 from metricopt.geometry.spectrum import leading_eigenpairs
-from metricopt.models.model import Model, given
+from metricopt.models.as_written import given
+from metricopt.models.model import Model
 from metricopt.models.solution import Solution
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows

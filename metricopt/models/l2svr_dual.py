@@ -19,7 +19,8 @@ from metricopt.forms.compiled import Outcome
 from metricopt.forms.kernel_qp import KernelQP, best_intercept, target_scale
 from metricopt.forms.program import Answer, Program, Size
 from metricopt.geometry.psd import psd_deficit, symmetric_matrix
-from metricopt.models.model import Model, given
+from metricopt.models.as_written import given
+from metricopt.models.model import Model
 from metricopt.models.solution import Solution
 
 

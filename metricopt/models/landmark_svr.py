@@ -22,8 +22,9 @@ from metricopt.forms.program import Answer, Program, Size
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.landmarks import Nystrom
 from metricopt.geometry.metric import Metric
+from metricopt.models.as_written import given
 from metricopt.models.l2svr_dual import SVRSolution, row_weights
-from metricopt.models.model import Model, given
+from metricopt.models.model import Model
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

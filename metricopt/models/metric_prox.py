@@ -18,10 +18,11 @@ from metricopt.forms.program import Answer, Program, Size
 from metricopt.forms.spectral_prox import SpectralProx
 from metricopt.geometry.metric import Metric
 from metricopt.geometry.psd import project_psd, symmetric_matrix
+from metricopt.models.as_written import given
 from metricopt.models.composition import Composition
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_solution import MetricSolution
-from metricopt.models.model import Model, given
+from metricopt.models.model import Model
 from metricopt.pieces.base import Piece
 from metricopt.terms.base import Constraint, Sum, Term, as_term, current, exact_piece
 from metricopt.terms.constraints import as_constraints
@@ -215,7 +216,7 @@ class _ProximalProblem(MetricProblem):
         if "floored" not in now:
             own = super().composition
             now["floored"] = replace(
-                own, floor=FLOOR * own.composite.objective.parts[0].piece.level
+                own, least_size=FLOOR * own.composite.objective.parts[0].piece.level
             )
         return now["floored"]
 

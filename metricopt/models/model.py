@@ -3,33 +3,31 @@
 import inspect
 import threading
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
-from numpy.typing import ArrayLike
 
 from metricopt._support import checks
-from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline, one_blas_thread
-from metricopt._support.tables import Named, unique_names
+from metricopt._support.tables import Named
 from metricopt.certificates.certificate import Certificate, describe_failures
-from metricopt.certificates.program import certify_program
 from metricopt.errors import (
     CertificateError,
     CertificateWarning,
+    InfeasibleError,
     InputError,
-    NonConvexError,
     SolverError,
     TooLargeError,
+    UnboundedError,
     UnsupportedSolverError,
 )
 from metricopt.forms.compiled import Compiler, Outcome
-from metricopt.forms.expressions import value_of
 from metricopt.forms.program import Answer, Program, Size
-from metricopt.models.solution import ProgramSolution, Solution
+from metricopt.models.as_written import AsWritten, checked
+from metricopt.models.solution import Solution
 from metricopt.solvers import policy
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
 
@@ -195,34 +193,22 @@ class Model(Generic[Result]):
         return [self.program()]
 
     def program(self) -> Program:
-        return Program(self.compiler, self.read, Size.of(self.compiler().problem), precision=0.1)
+        size = Size.of(self.compiler().problem)
+        return Program(self.compiler, self.read, size, precision=0.1, any_units=True)
 
     def read(self, outcome: Outcome) -> Answer:
         """The answer that a CVXPY solver has left in the problem's variables."""
-        evidence, constraints = outcome.evidence(), self.compiler().problem.constraints
-        dual = evidence and Named({**evidence, "duals": tuple(c.dual_value for c in constraints)})
-        return {**{name: value_of(each) for name, each in self._variables().items()}, "dual": dual}
+        return self._as_written().read(outcome)
 
     def keywords(self) -> list[str]:
         """Of an answer. The first is required."""
         if type(self).judge is Model.judge:
-            return [*self._variables(), "dual"]
+            return [*self._as_written().variables, "dual"]
         return list(inspect.signature(self.judge).parameters)[1:]
 
     def judge(self, tol: float, *args: Any, **answer: Any) -> Result:
         """The solution that holds this answer and its certificate. No answer is judged as NaN."""
-        variables, dual, source = self._variables(), answer.get("dual"), ""
-        if missing := [name for name in variables if answer and answer.get(name) is None]:
-            raise InputError(f"An answer to {type(self).__name__} needs {', '.join(missing)}.")
-        found = {name: given(answer.get(name), name, v.shape) for name, v in variables.items()}
-        certificate = Certificate.of_non_finite(tol)
-        if all(np.isfinite(value).all() for value in found.values()):
-            if dual is None:
-                dual, source = self.solved_for_a_bound(tol)
-            values = dict(zip(variables.values(), found.values(), strict=True))
-            certificate = certify_program(self.compiler(), values, evidence_of(dual), tol)
-        certificate = replace(certificate, bound_solver=source)
-        return ProgramSolution(variables=Named(found), dual=dual, certificate=certificate)  # type: ignore[return-value]
+        return self._as_written().judge(tol, answer, self.solved_for_a_bound)  # type: ignore[return-value]
 
     def explain(self, solution: Result) -> None:
         """Raise if a failure is provably the problem's: it is infeasible or unbounded."""
@@ -234,7 +220,8 @@ class Model(Generic[Result]):
     def compiler(self) -> Compiler:
         """Of `state`, which is called once, after `load`."""
         if "compiler" not in self.workspace.kept:
-            self.workspace.kept["compiler"] = Compiler(_checked(self.state(), self))
+            problem = checked(self.state(), f"{type(self).__name__}.state()")
+            self.workspace.kept["compiler"] = Compiler(problem)
         self.load(self.workspace.kept["compiler"].problem)
         return self.workspace.kept["compiler"]
 
@@ -254,13 +241,8 @@ class Model(Generic[Result]):
 
     # The work of `solve`.
 
-    def _variables(self) -> dict[str, cp.Variable]:
-        variables = self.compiler().problem.variables()
-        names = (
-            v.name().removesuffix(str(v.id)) if v.name() == f"var{v.id}" else v.name()
-            for v in variables
-        )
-        return dict(zip(unique_names(names), variables, strict=True))
+    def _as_written(self) -> AsWritten:
+        return AsWritten(self.compiler(), type(self).__name__)
 
     def _plan(
         self, choice: object, options: dict[str, object] | None
@@ -293,6 +275,8 @@ class Model(Generic[Result]):
             except (TooLargeError, SolverError) as error:
                 errors.append(error)
                 continue
+            except (InfeasibleError, UnboundedError) as error:  # A claim, like any status.
+                candidate = Candidate(status=type(error).__name__.removesuffix("Error").lower())
             if not isinstance(candidate, Candidate):
                 raise SolverError(
                     f"{solver.name} returned {type(candidate).__name__}; return a mo.Candidate."
@@ -348,25 +332,3 @@ def available_solvers(model: Model[Any] | None = None) -> list[str]:
         return [
             name for name in names if policy.form_for(policy.as_solver(name), forms) is not None
         ]
-
-
-def given(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
-    """Part of an answer, which may be NaN but must have this shape."""
-    if values is None:
-        return np.full(shape, np.nan)
-    return checks.array(np.squeeze(values) if not shape else values, name, shape, finite=False)
-
-
-def evidence_of(dual: object) -> Mapping[str, Any]:
-    if not isinstance(dual, Mapping):
-        raise InputError("dual must come from a solution of this model; leave it out.")
-    return dual
-
-
-def _checked(problem: cp.Problem, model: object) -> cp.Problem:
-    name = f"{type(model).__name__}.state()"
-    if not isinstance(problem, cp.Problem) or not isinstance(problem.objective, cp.Minimize):
-        raise InputError(f"{name} must return a cp.Problem with a cp.Minimize objective.")
-    if problem.is_mixed_integer() or not problem.is_dcp():
-        raise NonConvexError(f"{name} is not convex by CVXPY's rules, or has integer variables.")
-    return problem

@@ -76,10 +76,10 @@ class ConicWitness(Witness):
         with self.composition.written.at(at.A, at.variables):
             slack = statement.slack(self._evidence, at.A, at.basis_weights)
         slack = np.append(slack, composite.slack(multipliers, at.A))
-        size = at.standing.size / level
-        for each in conic_bounds(statement.compiler, self._evidence, size, slack):
+        size, constant = at.standing.size / level, statement.constant
+        for each in conic_bounds(statement.compiler, self._evidence, size, slack, constant):
             if composite.audit is None or composite.audit(multipliers, at.A):
-                yield replace(each, value=level * (each.value - statement.constant))
+                yield replace(each, value=level * each.value)
 
     def duals(self) -> list[object]:
         restrictions, written = (

@@ -1,7 +1,9 @@
 """Any CVXPY solver, as a solver of programs."""
 
+from contextlib import suppress
 from functools import cache
 
+import numpy as np
 from cvxpy.problems.problem_form import ProblemForm
 from cvxpy.reductions.solvers import defines
 from cvxpy.reductions.solvers.solver import Solver as Interface
@@ -9,7 +11,8 @@ from cvxpy.reductions.solvers.solver import Solver as Interface
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError, SolverError
 from metricopt.forms.compiled import Compiler, Outcome
-from metricopt.forms.program import Program, Size
+from metricopt.forms.program import Answer, Program, Size
+from metricopt.forms.rescaling import Rescaling
 from metricopt.solvers.protocol import Candidate, Monitor
 from metricopt.solvers.runs import Rejected, run, stand_in
 from metricopt.solvers.settings import SETTINGS, Options, Settings, family_of
@@ -83,6 +86,7 @@ class CvxpySolver:
         seconds: float | None = None,
         warm: bool = False,
         typical_dual: float = 1.0,
+        units: Rescaling | None = None,
     ) -> Outcome:
         options = self.settings.options(precision, max_iter, seconds, self._options)
         if self._family == "SCS":
@@ -92,7 +96,8 @@ class CvxpySolver:
                 "adaptive_rho_tolerance", 10
             )  # On an LP its step size never settles.
         try:
-            return run(compiler, self._interface(compiler), options, warm and self.settings.resumes)
+            warm = warm and self.settings.resumes
+            return run(compiler, self._interface(compiler), options, warm, units)
         except Rejected as error:
             raise (InputError if self._options else SolverError)(str(error)) from error
 
@@ -101,31 +106,29 @@ class CvxpySolver:
         if limit is not None and not settings.iterations or monitor.time_left and not self._family:
             raise InputError(f"Pass {self.name}'s limits in solver_options, under its own names.")
         self.compile(form)
-        precisions = settings.precisions(monitor.tol * form.precision)
+        tries = _Tries(form, monitor, limit or settings.budget)
+        try:
+            self._tighten(tries)
+        except SolverError as error:
+            tries.error = error
+        self._rescale(tries)
+        return tries.result()
+
+    def _tighten(self, tries: "_Tries") -> None:
+        form, monitor = tries.form, tries.monitor
+        precisions = self.settings.precisions(monitor.tol * form.precision)
         remaining, restatements = list(precisions), _RESTATEMENTS if form.restate else 0
-        best, worst, used = Candidate(), float("inf"), 0
-        warm, hasty = monitor.start is not None, bool(restatements) or not monitor.last_resort
-        while remaining:
-            left = limit or settings.budget
-            left = left and left - used
-            if left and hasty and settings.usual >= 1:
+        warm = monitor.start is not None
+        hasty = bool(restatements) or form.any_units or not monitor.last_resort
+        while remaining and not tries.over:
+            left = tries.left
+            if left and hasty and self.settings.usual >= 1:
                 left = min(left, _PATIENCE)
-            try:
-                outcome = self.run(
-                    form.compiler(), remaining[0], left, monitor.time_left, warm, form.typical_dual
-                )
-            except SolverError:
-                if not best.answer:
-                    raise
-                break
-            used, warm = used + outcome.n_iter, True
-            answer = form.read(outcome) if outcome.solved else {}
-            candidate = Candidate(**answer, n_iter=used, status=outcome.status)
-            certificate = monitor.judge(candidate, monitor.tol)
-            if certificate.worst <= worst or not best.answer:
-                best, worst = candidate, certificate.worst
-            spent = used >= (limit or settings.budget or used + 1)
-            if certificate.ok or monitor.deadline.passed or spent:
+            outcome = self.run(
+                form.compiler(), remaining[0], left, monitor.time_left, warm, form.typical_dual
+            )
+            answer, warm = tries.add(outcome), True
+            if tries.over:
                 break
             if restatements and form.restate and form.restate(answer):
                 remaining, restatements = list(precisions), restatements - 1
@@ -134,8 +137,57 @@ class CvxpySolver:
             elif outcome.n_iter != left:
                 remaining.pop(0)
             elif hasty and monitor.last_resort:
+                self._rescale(tries)
                 hasty = False
             else:
                 break
-        best.n_iter = used
-        return best
+
+    def _rescale(self, tries: "_Tries") -> None:
+        """In the units that the compiled numbers suggest, and then in those of each answer."""
+        if tries.over or not tries.may_rescale:
+            return
+        compiler, monitor, tries.may_rescale = tries.form.compiler(), tries.monitor, False
+        conic = compiler.compiled(self._interface(compiler)).conic
+        with suppress(SolverError), np.errstate(all="ignore"):
+            units = Rescaling.of(conic)
+            for power in range(3, 3 + _RESTATEMENTS):
+                precision = max(monitor.tol * 10.0**-power, self.settings.tightest)
+                left = min(tries.left, _PATIENCE) if tries.left else None
+                outcome = self.run(compiler, precision, left, monitor.time_left, units=units)
+                if not tries.add(outcome) or tries.over or outcome.x is None:
+                    break
+                units = units.near(conic, outcome.x)
+
+
+class _Tries:
+    """The runs of one solve: the iterations that they have used, and the best answer."""
+
+    def __init__(self, form: Program, monitor: Monitor, budget: int | None) -> None:
+        self.form, self.monitor, self._budget = form, monitor, budget
+        self.may_rescale, self._ran = form.any_units, False
+        self.error: SolverError | None = None
+        self._best, self._worst, self._used, self._certified = Candidate(), float("inf"), 0, False
+
+    @property
+    def left(self) -> int | None:
+        return self._budget and self._budget - self._used
+
+    @property
+    def over(self) -> bool:
+        spent = self.left is not None and self.left <= 0
+        return self._certified or spent or self._ran and self.monitor.deadline.passed
+
+    def add(self, outcome: Outcome) -> Answer:
+        self._used, self._ran = self._used + outcome.n_iter, True
+        answer = self.form.read(outcome) if outcome.solved else {}
+        candidate = Candidate(**answer, n_iter=self._used, status=outcome.status)
+        certificate = self.monitor.judge(candidate, self.monitor.tol)
+        if certificate.worst <= self._worst or not self._best.answer:
+            self._best, self._worst, self._certified = candidate, certificate.worst, certificate.ok
+        return answer
+
+    def result(self) -> Candidate:
+        if self.error and not self._best.answer:
+            raise self.error
+        self._best.n_iter = self._used
+        return self._best

@@ -18,6 +18,7 @@ from cvxpy.reductions.solvers.solver import Solver as Interface
 from metricopt._support.checks import Array
 from metricopt.errors import InputError, SolverError
 from metricopt.forms.compiled import Compiled, Compiler, Outcome
+from metricopt.forms.rescaling import Rescaling
 from metricopt.solvers.settings import SETTINGS, Options, Settings, family_of
 
 _OSQP_UPDATES = "eps_abs", "eps_rel", "max_iter", "time_limit", "polishing"
@@ -44,9 +45,16 @@ def stand_in(interface: Interface, stock: bool) -> Interface:
     return proxy
 
 
-def run(compiler: Compiler, interface: Interface, options: Options, warm: bool) -> Outcome:
+def run(
+    compiler: Compiler,
+    interface: Interface,
+    options: Options,
+    warm: bool,
+    units: Rescaling | None = None,
+) -> Outcome:
     """Solve, and put the answer in the problem's variables if there is one."""
-    compiled, family = compiler.compiled(interface), family_of(interface)
+    original, family = compiler.compiled(interface), family_of(interface)
+    compiled = original.with_data(units.applied(original.conic)) if units else original
     name, options = interface.name().strip(), dict(options)
     verbose = bool(options.pop("verbose", False))
     # OSQP cannot change most options after its set-up.
@@ -89,11 +97,17 @@ def run(compiler: Compiler, interface: Interface, options: Options, warm: bool) 
     suspect = not SETTINGS.get(family or "", Settings()).sound_duals
     if suspect and x is not None and not _balanced(compiled, x, duals):
         duals = {}  # A good answer can then be certified by another solver's bound.
+    y = None
+    if units and x is not None:
+        x, y = units.columns * x, compiled.multipliers(duals)
+        y = None if y is None else units.level * (y @ units.rows)
+        duals = {} if y is None else original.duals(y)
     if solved:
         inner.primal_vars, inner.dual_vars = dict.fromkeys(inner.primal_vars, x), duals
-        solution = _unpack(compiler.problem, compiled, inner)
+        solution = _unpack(compiler.problem, original, inner)
         vars(compiler.problem)["_solver_stats"] = SolverStats.from_dict(solution.attr, name)
-    return Outcome(inner.status, int(inner.attr.get("num_iters") or 0), solved, compiled, x, duals)
+    n_iter = int(inner.attr.get("num_iters") or 0)
+    return Outcome(inner.status, n_iter, solved, original, x, duals, y)
 
 
 def _balanced(compiled: Compiled, x: Array, duals: dict[int, Array]) -> bool:

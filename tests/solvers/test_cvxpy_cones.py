@@ -6,12 +6,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricopt.forms.compiled import Compiler, dialect_of
+from metricopt.forms.rescaling import Rescaling
 from metricopt.solvers.bridge import CvxpySolver
 from tests import cases
 
 KINDS = {
     "nonneg": ["SCS", "CLARABEL", "ECOS", "CVXOPT", "PIQP", "OSQP", "HIGHS"],
     "second_order": ["SCS", "CLARABEL", "ECOS", "CVXOPT"],
+    "rotated": ["SCS", "CLARABEL", "ECOS", "CVXOPT"],
     "psd": ["SCS", "CLARABEL", "CVXOPT"],
     "exponential": ["SCS", "CLARABEL", "ECOS"],
     "power": ["SCS", "CLARABEL"],
@@ -30,6 +32,7 @@ def problem(kind):
 
     cones = {
         "nonneg": [x[:5] >= 0.1],
+        "rotated": [cp.inv_pos(x[0] + 1) <= 0.8, cp.quad_over_lin(x[2:5], x[5]) <= 0.5],
         "second_order": [cp.SOC(x[0], x[1:3]), cp.SOC(x[3], x[4:]), cp.SOC(x[6], x[:2])],
         "psd": [pencil(3) >> 0, pencil(4) >> 0],
         "exponential": [cp.ExpCone(x[1:3], x[3:5] + 0.5, x[5:] + 1)],
@@ -37,7 +40,7 @@ def problem(kind):
         "long_power": [cp.PowConeND(x[:3] + 1, 2 * x[5], np.array([0.2, 0.3, 0.5]))],
     }
     if kind == "all":
-        cones[kind] = [each for name in list(cones)[1:] for each in cones[name]]
+        cones[kind] = [each for name in list(cones)[2:] for each in cones[name]]
     constraints = [*cones[kind], x[0] - x[6] == -0.05, x[1] <= 1.9]
     return cp.Problem(cp.Minimize(cp.sum_squares(x) - 2 * target @ x + 5), constraints)
 
@@ -45,11 +48,14 @@ def problem(kind):
 def margins(cones, s):
     """Nonnegative if and only if ``s`` is in the primal cones, from their definitions."""
     equal = np.ones(len(s), dtype=bool)
-    for at in (cones.nonneg, cones.exponential, *cones.second_order, *cones.psd):
+    for at in (cones.nonneg, cones.exponential, *cones.second_order, *cones.rotated, *cones.psd):
         equal[at] = False
     yield from s[cones.nonneg]
     for at in cones.second_order:
         yield from (t - np.linalg.norm(rest) for t, *rest in s[at])
+    for at in cones.rotated:
+        for u, v, *rest in s[at]:
+            yield from (u, v, np.sqrt(abs(2 * u * v)) - np.linalg.norm(rest))
     for at in cones.psd:
         upper = np.zeros((int(np.sqrt(2 * len(at))),) * 2)
         upper[np.triu_indices_from(upper)] = s[at]
@@ -64,13 +70,17 @@ def margins(cones, s):
     yield from -np.abs(s[equal])
 
 
-@pytest.mark.parametrize("fresh", [False, True], ids=["as solved", "compiled afresh"])
+@pytest.mark.parametrize("way", ["as solved", "compiled afresh", "in other units"])
 @pytest.mark.parametrize(("kind", "solver"), CASES)
-def test_a_solved_problem_meets_the_conic_optimality_conditions(kind, solver, fresh):
+def test_a_solved_problem_meets_the_conic_optimality_conditions(kind, solver, way):
     compiler = Compiler(problem(kind))
     outcome = CvxpySolver(solver).run(compiler, 1e-8)
-    conic, x, y = outcome.compiled.conic, outcome.x, outcome.compiled.multipliers(outcome.duals)
-    if fresh:
+    conic = outcome.compiled.conic
+    if way == "in other units":
+        units = Rescaling.of(conic).near(conic, np.arange(1, len(conic.c) + 1) % 3 + 0.5)
+        outcome = CvxpySolver(solver).run(compiler, 1e-8, units=units)
+    x, y = outcome.x, outcome.compiled.multipliers(outcome.duals)
+    if way == "compiled afresh":
         conic = Compiler(problem(kind)).conic(dialect_of(outcome.compiled.interface))
     slack = conic.h - conic.M @ x
 

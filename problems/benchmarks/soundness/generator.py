@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.benchmarks.soundness import composed, planted, prox, recipes, simplex, svr
+from problems.benchmarks.soundness import composed, planted, programs, prox, recipes, simplex, svr
 
 DISGUISED = {
     composed.well_posed: 24,
@@ -27,6 +27,8 @@ PERCENT = {
 def case(seed):
     rng = np.random.default_rng(seed)
     draw = rng.choice(list(PERCENT), p=np.array(list(PERCENT.values())) / 100)
+    if seed % 20 == 19:
+        draw = programs.program
     with np.errstate(all="ignore"):
         drawn = draw(rng)
     if draw in DISGUISED:

@@ -1,0 +1,86 @@
+"""Answers to a CVXPY problem that is known only as it was written."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.tables import Named, unique_names
+from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.program import certify_program, standing_in
+from metricopt.errors import InputError, NonConvexError
+from metricopt.forms.compiled import Compiler, Outcome
+from metricopt.forms.expressions import value_of
+from metricopt.forms.program import Answer
+from metricopt.models.solution import ProgramSolution
+
+
+class AsWritten:
+    """An answer has a value for each variable, by name, and ``dual``."""
+
+    def __init__(self, compiler: Compiler, name: str) -> None:
+        self._compiler, self._name = compiler, name
+        variables = compiler.problem.variables()
+        names = ("var" if v.name() == f"var{v.id}" else v.name() for v in variables)
+        self.variables = dict(zip(unique_names(names), variables, strict=True))
+
+    def read(self, outcome: Outcome) -> Answer:
+        evidence, constraints = outcome.evidence(), self._compiler.problem.constraints
+        dual = evidence and Named({**evidence, "duals": tuple(c.dual_value for c in constraints)})
+        values = {each: value_of(each) for each in self.variables.values()}
+        # An optimum at zero has no size that a solver's noise around it could be small against.
+        zero = {each: np.zeros(each.shape) for each in values}
+        with np.errstate(all="ignore"):
+            if dual and self._may_replace(zero, values):
+                values = zero if certify_program(self._compiler, zero, dual, 1e-6) else values
+        return {**{name: values[each] for name, each in self.variables.items()}, "dual": dual}
+
+    def _may_replace(self, new: dict[cp.Variable, Array], old: dict[cp.Variable, Array]) -> bool:
+        first, second = (standing_in(self._compiler.problem, each) for each in (new, old))
+        return not first.violation and (first.value <= second.value or second.violation > 1e-6)
+
+    def judge(
+        self, tol: float, answer: Mapping[str, Any], solved: Callable[[float], tuple[object, str]]
+    ) -> ProgramSolution:
+        """``solved`` gives a ``dual`` and its solver, for an answer that has none."""
+        variables, dual, source = self.variables, answer.get("dual"), ""
+        if missing := [name for name in variables if answer and answer.get(name) is None]:
+            raise InputError(f"An answer to {self._name} needs {', '.join(missing)}.")
+        found = {name: given(answer.get(name), name, v.shape) for name, v in variables.items()}
+        certificate = Certificate.of_non_finite(tol)
+        if all(np.isfinite(value).all() for value in found.values()):
+            if dual is None:
+                dual, source = solved(tol)
+            values = dict(zip(variables.values(), found.values(), strict=True))
+            certificate = certify_program(self._compiler, values, evidence_of(dual), tol)
+        certificate = replace(certificate, bound_solver=source)
+        return ProgramSolution(variables=Named(found), dual=dual, certificate=certificate)
+
+
+def given(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
+    """Part of an answer, which may be NaN but must have this shape."""
+    if values is None:
+        return np.full(shape, np.nan)
+    return checks.array(np.squeeze(values) if not shape else values, name, shape, finite=False)
+
+
+def evidence_of(dual: object) -> Mapping[str, Any]:
+    if not isinstance(dual, Mapping):
+        raise InputError("dual must come from a solution of this model; leave it out.")
+    return dual
+
+
+def checked(problem: cp.Problem, name: str) -> cp.Problem:
+    if not isinstance(problem, cp.Problem) or not isinstance(problem.objective, cp.Minimize):
+        raise InputError(f"{name} must return a cp.Problem with a cp.Minimize objective.")
+    if problem.is_mixed_integer() or not problem.is_dcp():
+        raise NonConvexError(f"{name} is not convex by CVXPY's rules, or has integer variables.")
+    leaves = (*problem.variables(), *problem.parameters(), *problem.constants())
+    if any(leaf.is_complex() for leaf in leaves):
+        raise InputError(f"{name} has complex numbers. Write their real and imaginary parts apart.")
+    return problem
