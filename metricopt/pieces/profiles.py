@@ -12,10 +12,14 @@ TINY = 1e-150
 
 
 class Profile(ABC):
-    """Its slopes fill the range ``slopes``. If ``degree`` is set, f(cz) = c^degree f(z)."""
+    """Its slopes fill the range ``slopes``. If ``degree`` is set, f(cz) = c^degree f(z).
+
+    A margin is measured from the argument ``knee``.
+    """
 
     slopes: tuple[float, float]
     degree: float | None = None
+    knee = 0.0
     never_negative = True
 
     @abstractmethod
@@ -160,13 +164,15 @@ class NegativeRoot(Profile):
 
 
 class Burg(Profile):
-    """r - log r - 1, for r = max(1 + z, 1) if ``above`` and r = min(1 + z, 1) if not."""
+    """r - log r - 1, for r = max(z, 1) if ``above`` and r = min(z, 1) if not."""
+
+    knee = 1.0  # An offset of -1 would round a tiny ratio away.
 
     def __init__(self, above: bool) -> None:
         self._above, self.slopes = above, (0.0, 1.0) if above else (-np.inf, 0.0)
 
     def _ratio(self, z: Array) -> Array:
-        return np.maximum(1 + z, 1) if self._above else np.clip(1 + z, TINY, 1)
+        return np.maximum(z, 1) if self._above else np.clip(z, TINY, 1)
 
     def value(self, z: Array) -> Array:
         r = self._ratio(z)
@@ -179,13 +185,13 @@ class Burg(Profile):
         return (self.slope(z) != 0) / self._ratio(z) ** 2
 
     def conjugate(self, slope: Array) -> Array:
-        return -slope - np.log1p(-np.minimum(slope, 1 - 1e-16))
+        return -np.log1p(-np.minimum(slope, 1 - 1e-16))
 
     def total(self, z: cp.Expression, weights: Array) -> cp.Expression:
-        # z - log(1 + z) falls until z = 0 and then rises, so a free slack on one side is enough.
+        # z - log z falls until z = 1 and then rises, so a free slack on one side is enough.
         slack = cp.Variable(z.shape, nonneg=True, name="_slack")
         moved = z + slack if self._above else z - slack
-        return weights @ (moved - cp.log(1 + moved))
+        return weights @ (moved - 1 - cp.log(moved))
 
 
 HINGE, ABSOLUTE = Kinked(0.0, 1.0), Kinked(-1.0, 1.0)

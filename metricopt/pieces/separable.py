@@ -32,6 +32,7 @@ class Separable(Piece):
         self.profile, self.map = profile, map
         self.weights = checks.weights(weights, "weights", len(map))
         self.offset = checks.array(offset.value if symbolic else offset, "offset", (len(map),))  # type: ignore[union-attr]
+        self._margins = np.abs(self.offset - profile.knee)
         self._offset = offset if symbolic else self.offset
         self.n_multipliers, self.never_negative = len(map), profile.never_negative
 
@@ -98,9 +99,9 @@ class Separable(Piece):
 
     @cached_property
     def _margin_costs(self) -> Array:
-        """What each row costs when it is on the wrong side by its offset, or half way there."""
-        offset = np.abs(self.offset)
-        worse = np.maximum(self.profile.value(offset), self.profile.value(-offset / 2))
+        """What each row costs when it is on the wrong side by its margin, or half way there."""
+        value, knee = self.profile.value, self.profile.knee
+        worse = np.maximum(value(knee + self._margins), value(knee - self._margins / 2))
         return self.weights * np.nan_to_num(worse, posinf=0).clip(0)
 
     @cached_property
@@ -118,12 +119,10 @@ class Separable(Piece):
         if not profile.never_negative:
             return Growth(gain=[self.map.outer_sum(self.weights, ones).root()])
         if isinstance(self.map, Entries):  # Entries off the diagonal are no larger than those on.
-            reach = np.maximum(profile.reach(level / self.weights), np.abs(self.offset))
+            reach = np.maximum(profile.reach(level / self.weights), self._margins)
             shares = self.map.signs() / reach
         else:
-            reach = np.maximum(
-                profile.reach(level / total), self.weights @ abs(self.offset) / total
-            )
+            reach = np.maximum(profile.reach(level / total), self.weights @ self._margins / total)
             shares = self.weights / total / reach
         return Growth([self.map.outer_sum(shares, ones).root()])
 

@@ -76,7 +76,7 @@ class SoftBounds(_Stored):
             used = V.any(axis=1) & (share > 0)
             if used.any():
                 ratios = Distances.of(V[used] / np.sqrt(bound))
-                self._pieces.append(Separable(profile, ratios, -np.ones(len(ratios)), share[used]))
+                self._pieces.append(Separable(profile, ratios, np.zeros(len(ratios)), share[used]))
 
 
 class RootHinge(_Stored):

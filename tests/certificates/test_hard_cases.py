@@ -123,3 +123,10 @@ def test_a_term_may_be_undefined_at_zero():
 def test_a_term_may_weigh_the_diagonal(w):
     problem = mo.MetricProblem(2, lambda A: cp.diag(A) @ w + cp.sum_squares(A - 2 * I))
     assert_allclose(problem.solve().A, np.diag([1.5, 0.5]), atol=1e-2)
+
+
+def test_soft_bounds_resolve_a_distance_far_below_its_bound():
+    X, pairs = np.array([[0.0], [1.0]]), mo.Pairs(dissimilar=[[0, 1]], n_samples=2)
+    problem = mo.MetricProblem(1, mo.SoftBounds(X, pairs, upper=1, lower=1) + 1e20 * mo.Trace())
+    assert problem.certify(A=[[1e-20]]).objective == pytest.approx(np.log(1e20), rel=1e-12)
+    assert problem.solve().objective == pytest.approx(np.log(1e20), rel=1e-4)
