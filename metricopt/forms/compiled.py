@@ -66,8 +66,9 @@ class Compiled:
         reusable = not problem.parameters() or problem.is_dpp(quad_form_dpp=quadratic)
         try:
             found = problem.get_problem_data(interface, ignore_dpp=not reusable, solver_opts={})
-        except ValueError:
-            # The backend that keeps parameters symbolic fails on some valid expressions.
+        except (ValueError, MemoryError):
+            # Keeping parameters symbolic fails on some valid expressions, and for a kernel of n
+            # rows reserves 16 n^3 bytes, which a limit on address space refuses.
             found = problem.get_problem_data(interface, ignore_dpp=True, solver_opts={})
             reusable = False
         data, chain, inverse = found

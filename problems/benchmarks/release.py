@@ -24,6 +24,7 @@ def _use(checkout):
     """Nothing here imports metricopt before this has said where it is."""
     sys.path.insert(0, str(checkout))
     assert Path(importlib.import_module("metricopt").__file__).is_relative_to(checkout)
+    sys.path.remove(str(checkout))  # The workloads are this tree's on both sides.
 
 
 def _workloads():
