@@ -31,7 +31,7 @@ def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:
     """Maximise the sum of sqrt(q) over dissimilar pairs, with that of q over similar ones <= 1.
 
     A direction in which no similar pair differs would make this unbounded, and is given a small
-    cost.
+    cost. So is one in which they differ by under 3e-6 of the spread of the columns that it mixes.
     """
     X = supervised_rows(X, pairs, Pairs)
     within = Pull(X, pairs, reduction="sum").piece(X.shape[1]).G

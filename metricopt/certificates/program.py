@@ -14,6 +14,7 @@ from metricopt.forms.compiled import Compiler
 from metricopt.forms.expressions import (
     Values,
     assigned,
+    off_pattern,
     relief_of,
     slack_of,
     typical_value,
@@ -37,7 +38,7 @@ def conic_bounds(
         rest = conic.offset - constant
         rest *= abs(rest) > 1e-15 * abs(constant)
         for value, defect in conic.estimates(x, y, size):
-            yield Bound(value + rest, False, doubt_of(defect), slack)
+            yield Bound(value + rest, False, doubt_of(defect, whitened=False), slack)
 
 
 def standing_in(problem: cp.Problem, answer: Values) -> Standing:
@@ -80,6 +81,7 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
     with assigned(answer):
         violation = max((violation_of(each, answer, typical) for each in checked), default=0.0)
         whole = float(value_of(problem.objective.expr))
+    violation = max([violation, *(off_pattern(*each) for each in answer.items())])
     constant = np.nan_to_num(whole - own.sum())
     return Standing(own.sum(), constant, size, charged(violation, size, scaling))
 

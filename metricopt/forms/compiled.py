@@ -32,6 +32,16 @@ def dialect_of(interface: Interface) -> tuple[str, ...]:
     return *sorted(cones), *(flag for flag, holds in flags.items() if holds)
 
 
+class Alias(str):
+    """A solver's name and a space, as CVXPY refuses an instance that has one of its own names.
+
+    ``cp.perspective`` looks the solver up again, by its name in upper case.
+    """
+
+    def upper(self) -> str:
+        return self.strip().upper()
+
+
 class _Listener(SCS):
     """Compiles as a solver of some dialect would have it, and never solves."""
 
@@ -41,8 +51,10 @@ class _Listener(SCS):
         if "PSD" in dialect:  # Whole matrices, where SCS has triangles.
             self.PSD_TRIANGLE_KIND = self.PSD_SQRT2_SCALING = None
 
+    REQUIRES_CONSTR = False
+
     def name(self) -> str:
-        return "LISTENER"
+        return Alias("SCS ")
 
     def supports_quad_obj(self) -> bool:
         return self._quadratic

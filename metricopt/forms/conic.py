@@ -70,6 +70,11 @@ class Conic:
 
         The offset is left out. What is left of the residual is charged at x.
         """
+        if np.isinf(self.h).any() and y.shape == self.h.shape:  # A row with no bound says nothing.
+            bounded = np.isfinite(self.h)
+            finite = replace(self, h=np.where(bounded, self.h, 0), M=self.M * bounded[:, None])
+            yield from finite.estimates(x, y * bounded, size)
+            return
         if x.shape != self.c.shape or y.shape != self.h.shape or not np.isfinite([*x, *y]).all():
             return
         given = self.cones.inside(np.append(y, x * (self.P.diagonal() > 0)))

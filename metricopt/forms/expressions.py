@@ -36,11 +36,12 @@ def value_of(expression: cp.Expression) -> Array:
     """NaN outside its domain."""
     try:
         value = expression.value
-    except (np.linalg.LinAlgError, ValueError):
+    except (np.linalg.LinAlgError, ValueError, AssertionError):
         value = None
     if value is None:
         return np.full(expression.shape, np.nan)
-    return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
+    found = np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
+    return found if expression.shape else found.reshape(())
 
 
 @contextmanager
@@ -95,7 +96,24 @@ def with_domains(
 ) -> list[cp.Constraint]:
     """The constraints, and those that they and the expressions imply by being defined."""
     sides = (arg for each in constraints for arg in each.args)
-    return [*constraints, *(each for item in (*expressions, *sides) for each in item.domain)]
+    return [*constraints, *(each for item in (*expressions, *sides) for each in _domain(item))]
+
+
+def _domain(item: cp.Expression) -> list[cp.Constraint]:
+    if isinstance(item, cp.transforms.indicator):
+        return list(item.args)
+    if isinstance(item, AffAtom):
+        return [each for arg in item.args for each in _domain(arg)]
+    return list(item.domain)
+
+
+def off_pattern(variable: cp.Variable, value: Array) -> float:
+    """The share of a value outside its variable's ``sparsity``, which CVXPY drops unseen."""
+    if variable.sparse_idx is None or not value.any():
+        return 0.0
+    outside = np.abs(value)
+    outside[variable.sparse_idx] = 0
+    return float(outside.max() / np.abs(value).max())
 
 
 def excess_of(constraint: cp.Constraint) -> Array:
@@ -129,7 +147,12 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
         return sum((np.abs(rows({each: values[each]}) - constant) for each in own), 0 * constant)
 
     constant = rows({})
-    sizes = np.maximum(np.abs(constant), 1e-3 * added(answer))
+    bound, least = np.abs(constant), 1e-3
+    if isinstance(constraint, _COMPARISONS) and not constraint.expr.is_affine():
+        # A constant inside an atom, such as a ball's centre, is no measure of its radius.
+        stated = np.abs(value_of(constraint.expr) - value_of(without_constants(constraint.expr)))
+        bound, least = np.where(stated > 0, np.minimum(bound, stated), bound), 1e-6
+    sizes = np.maximum(bound, least * added(answer))
     if not constant.all():
         sizes = np.where(constant != 0, sizes, added(answer) + added(typical()))
     if isinstance(constraint, cp.constraints.PSD):
@@ -157,7 +180,7 @@ def _broken(constraint: cp.Constraint) -> Array:
         x, y, z = (value_of(arg) for arg in constraint.args)
         power = constraint.alpha.value
         shortfall = np.abs(z) - x.clip(0) ** power * y.clip(0) ** (1 - power)
-        return np.max([shortfall, -x, -y], axis=0).clip(0)
+        return np.maximum(shortfall, -np.minimum(x, y)).clip(0)
     return np.abs(np.asarray(constraint.residual, dtype=float))
 
 
@@ -177,6 +200,7 @@ def slack_of(constraint: cp.Constraint, dual: object) -> float:
         room = value_of(constraint.expr)
     else:
         return 0.0
+    room = np.where(np.isposinf(room), 0, room)
     fits = isinstance(dual, np.ndarray | float) and np.size(dual) == room.size
     return float(np.vdot(np.asarray(dual), room)) if fits else 0.0
 
@@ -190,7 +214,10 @@ def generic(shape: tuple[int, ...]) -> Array:
 
 
 def relief_of(term: cp.Expression) -> float:
-    """How far a term can fall from its present value, along one line for each variable."""
+    """How far a term can fall from its present value, along one line for each variable.
+
+    A fall without end says nothing of its size.
+    """
     start, falls = value_of(term), [0.0]
     for variable, sign in product(term.variables(), (1, -1)):
         held, step = value_of(variable), sign * generic(variable.shape)
@@ -200,7 +227,8 @@ def relief_of(term: cp.Expression) -> float:
                 return float(start - value_of(term))
 
         rises = crossing(lambda power: not fall(power) >= -1e-12 * abs(start))
-        falls += [fall((30 if rises is None else rises) - back) for back in (0.5, 1, 1.5)]
+        found = [fall((30 if rises is None else rises) - back) for back in (0.5, 1, 1.5)]
+        falls += found if rises is not None or found[0] <= abs(start) else []
     return float(np.nanmax(falls))
 
 

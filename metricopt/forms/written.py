@@ -14,6 +14,7 @@ from metricopt.forms.expressions import (
     assigned,
     excess_of,
     generic,
+    off_pattern,
     typical_value,
     value_of,
     violation_of,
@@ -105,7 +106,8 @@ class Written:
             return known
 
         with assigned(answer):
-            return max((violation_of(each, answer, typical) for each in self._checked), default=0.0)
+            own = [violation_of(each, answer, typical) for each in self._checked]
+        return max([*own, *(off_pattern(*each) for each in answer.items())])
 
     def stand_ins(self, scale: Array, level: float) -> tuple[Total, list[Restriction]]:
         """Linear pieces that grow about as this code does, found by trying each feature alone.

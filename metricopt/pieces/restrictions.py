@@ -215,7 +215,8 @@ class SpectrumBounds(Restriction):
     def violation(self, A: Array, probe: Array) -> float:
         worst = 0.0
         for sign, bound in self.sides:
-            s = np.sqrt(np.maximum(np.abs(np.diag(A)) * (sign > 0), bound or np.diag(probe)))
+            own = np.abs(np.diag(A)) * (sign > 0) * (1e-3 if bound else 1)
+            s = np.sqrt(np.maximum(own, bound or np.diag(probe)))
             room = sign * (A - bound * np.eye(self.d)) / np.outer(s, s).clip(1e-300)
             worst = max(worst, -float(np.linalg.eigvalsh(room)[0]))
         return worst

@@ -17,7 +17,7 @@ from cvxpy.reductions.solvers.solver import Solver as Interface
 
 from metricopt._support.checks import Array
 from metricopt.errors import InputError, SolverError
-from metricopt.forms.compiled import Compiled, Compiler, Outcome
+from metricopt.forms.compiled import Alias, Compiled, Compiler, Outcome
 from metricopt.forms.rescaling import Rescaling
 from metricopt.solvers.settings import SETTINGS, Options, Settings, family_of
 
@@ -31,9 +31,10 @@ def stand_in(interface: Interface, stock: bool) -> Interface:
     """What CVXPY is given as ``solver=``. A user's own instance still does its own work.
 
     CVXPY infers wrong variable bounds for some valid problems, so bounds are always passed as rows.
-    It also refuses an instance that has the name of one of its own solvers.
+    It also overlooks the rows that some atoms compile to.
     """
     changes: dict[str, object] = {"BOUNDED_VARIABLES": False, "DIR_CONE_KINDS": frozenset()}
+    changes["REQUIRES_CONSTR"] = False
     proxy, name = copy(interface), interface.name()
     if stock:
         salvage = dict.fromkeys(SETTINGS.get(name, Settings()).salvage, cp.OPTIMAL_INACCURATE)
@@ -41,7 +42,7 @@ def stand_in(interface: Interface, stock: bool) -> Interface:
         changes |= {statuses: getattr(interface, statuses) | salvage} if salvage else {}
     else:
         changes |= {each: getattr(interface, each) for each in ("solve_via_data", "invert")}
-    vars(proxy).update(changes, name=lambda: f"{name} ")
+    vars(proxy).update(changes, name=lambda: Alias(f"{name} "))
     return proxy
 
 

@@ -30,6 +30,7 @@ EDITS = [
     ("certificates/program.py", "4 * relief_of(terms[k])", "0.0"),
     ("certificates/gap.py", "if not 1e-12 < violation < _SMALL_FAULT:", "if True:"),
     ("certificates/gap.py", "min(floor, _REACH * float(nudged))", "floor"),
+    ("certificates/program.py", "whitened=False", "whitened=True"),
     ("forms/conic.py", "(after < before) &", "(after < 0) &"),
     ("solvers/bridge.py", "if tries.over or not tries.may_rescale:", "if True:"),
     ("solvers/bridge.py", "units = units.near(conic, outcome.x)", "pass"),

@@ -105,3 +105,78 @@ def test_a_solvers_claim_that_there_is_no_optimum_is_checked(claim):
         far_prior(1).solve(Quitter())
     with pytest.raises(mo.InfeasibleError, match="no PSD matrix"):
         mo.MetricProblem(2, mo.Trace(), [mo.Trace() <= -1]).solve(Quitter())
+
+
+class Stated(mo.Model):
+    def __init__(self, objective, constraints=lambda x: [], shape=3, attributes=None):
+        data = {"objective": objective, "constraints": constraints, "attributes": attributes}
+        super().__init__(**data, shape=shape)
+
+    def state(self):
+        x = cp.Variable(self.shape, name="x", **(self.attributes or {}))
+        return cp.Problem(cp.Minimize(self.objective(x)), self.constraints(x))
+
+
+def test_nearly_collinear_columns_hide_no_better_answer():
+    steps = np.arange(30.0)
+    y = 20 + steps / 2 + 0.1 * np.random.default_rng(0).normal(size=30)
+    line = Stated(lambda x: cp.sum_squares(x[0] * (1.7e9 + steps) + x[1] - y), shape=2)
+    least = np.polyfit(steps, y, 1, full=True)[1][0]
+    for solver in ("CLARABEL", "SCS", "OSQP"):
+        solution = line.solve(solver, check="off", max_iter=5000)
+        assert solution.certificate.ok == (solution.objective < 1.001 * least)
+    assert line.solve().objective == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize("centre", [0, 1e4, 1e6])
+def test_a_ball_is_judged_by_its_radius_wherever_it_lies(centre):
+    ball = Stated(lambda x: 0, lambda x: [cp.norm(x - centre) <= 1])
+    assert ball.certify(x=centre + np.array([0.99, 0, 0]))
+    assert not ball.certify(x=centre + np.array([1.01, 0, 0]))
+
+
+@pytest.mark.filterwarnings("ignore:Reading from a sparse")
+def test_entries_outside_a_sparsity_pattern_are_faults():
+    pattern = {"sparsity": ([0, 1], [0, 1])}
+    model = Stated(lambda x: cp.sum_squares(x - 1), shape=(2, 2), attributes=pattern)
+    assert model.certify(x=I)
+    assert "primal_feasibility" in model.certify(x=[[1, 1000], [0, 1]]).failures
+
+
+def test_a_constant_inside_a_maximum_hides_nothing():
+    model = Stated(lambda x: cp.max(x + 1e5), lambda x: [cp.sum(x) == 0])
+    assert not model.certify(x=[-5, 0, 5])
+
+
+def test_a_small_floor_on_the_eigenvalues_is_judged_by_its_own_size():
+    problem = mo.MetricProx([[0.25, 0.75], [0.75, 0.25]], constraints=mo.EigenvalueBounds(1e-5, 2))
+    assert "primal_feasibility" in problem.certify(A=np.full((2, 2), 0.5)).failures
+    assert problem.solve().certificate.proven
+
+
+T = np.array([1.0, 2.0, 3.0])
+SCALE = cp.Variable(nonneg=True, name="s")
+UNUSUAL = {
+    "scalar power cone": (
+        Stated(lambda x: -x[2], lambda x: [cp.PowCone3D(x[0], x[1], x[2], 0.3), x[:2] == T[:2]]),
+        -(2**0.7),
+    ),
+    "indicator": (Stated(lambda x: cp.sum_squares(x - T) + cp.transforms.indicator([x <= 1])), 5),
+    "perspective": (
+        Stated(lambda x: cp.perspective(cp.sum_squares(x) + 1, SCALE), lambda x: [x == T]),
+        2 * np.sqrt(14),
+    ),
+    "largest error": (Stated(lambda x: cp.norm_inf(x - T), shape=()), 1),
+    "infinite bound": (
+        Stated(lambda x: cp.sum_squares(x - T), lambda x: [x <= np.array([np.inf, 1, np.inf])]),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_cvxpy_code_is_solved_and_certified_afresh(name):
+    model, optimum = UNUSUAL[name]
+    solution = model.solve()
+    assert solution.objective == pytest.approx(optimum, rel=1e-4)
+    assert model.with_data().certify(**solution.variables)
