@@ -38,6 +38,7 @@ from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model, available_solvers
+from metricopt.models.problem import Problem
 from metricopt.models.solution import Solution
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
 from metricopt.storage import load, save
@@ -48,7 +49,18 @@ from metricopt.terms.classic_losses import RootHinge, SoftBounds, Spread
 from metricopt.terms.constraints import DistanceBounds, EigenvalueBounds, ExcludeFeatures
 from metricopt.terms.distances import squared_distances
 from metricopt.terms.losses import Hinge, Logistic, Pull, Push, SquaredHinge
-from metricopt.terms.penalties import L1, Frobenius, Linear, LogDet, NegLogDet, RowSparsity, Trace
+from metricopt.terms.penalties import (
+    L1,
+    Frobenius,
+    InverseTrace,
+    Linear,
+    LogDet,
+    NegLogDet,
+    RowSparsity,
+    Trace,
+)
+from metricopt.terms.published_losses import Collapse, LogSumExp, SimilarityHinge, SVMCost
+from metricopt.terms.stack import MetricVariable
 from metricopt.terms.structures import Bases, BlockDiagonal
 
 __version__ = "0.1.0"
@@ -114,6 +126,13 @@ __all__ = [
     "Spread",
     "SquaredHinge",
     "Term",
+    "Problem",
+    "MetricVariable",
+    "Collapse",
+    "LogSumExp",
+    "SVMCost",
+    "SimilarityHinge",
+    "InverseTrace",
     "TooLargeError",
     "Trace",
     "Triplets",

@@ -9,20 +9,31 @@ Value = TypeVar("Value")
 
 
 class Named(Mapping[str, Value]):
-    """A read-only, ordered mapping. An integer key is a position."""
+    """A read-only, ordered mapping. An integer key is a position.
 
-    def __init__(self, items: Mapping[str, Value] | Iterable[tuple[str, Value]] = ()) -> None:
+    ``unlisted`` items can be looked up, but are not iterated over.
+    """
+
+    _unlisted: Mapping[str, Any] = {}
+
+    def __init__(
+        self,
+        items: Mapping[str, Value] | Iterable[tuple[str, Value]] = (),
+        unlisted: Mapping[str, Value] | None = None,
+    ) -> None:
         self._items = dict(items)
+        if unlisted:
+            self._unlisted = unlisted
 
     def __getitem__(self, key: str | int) -> Value:
         if isinstance(key, int):
             return list(self._items.values())[key]
-        if key not in self._items:
+        if key not in self:
             raise KeyError(f"{key!r} is not one of {list(self._items)}")
-        return self._items[key]
+        return (self._items if key in self._items else self._unlisted)[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._items
+        return key in self._items or key in self._unlisted
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)

@@ -17,7 +17,8 @@ from metricopt.geometry.psd import symmetric_part
 class Measured:
     """``values`` has an entry for each of the objective's parts, and then for each written term."""
 
-    A: Array
+    given: Array
+    A: Array  # Its symmetric part.
     basis_weights: Array | None
     variables: Mapping[str, Array]
     values: Array
@@ -42,7 +43,7 @@ def measure(
     nearest, basis_weights, distance = composite.cone.nearest(
         A, basis_weights, composite.finest_scale
     )
-    A, parts = symmetric_part(A), objective.parts
+    given, A, parts = A, symmetric_part(A), objective.parts
     own = [part.piece.value(A) if part.weight else 0.0 for part in parts]
     weights = np.array([part.weight for part in parts])
     values = weights * own + weights * [part.piece.constant for part in parts]
@@ -65,7 +66,7 @@ def measure(
     def added(step: Array) -> float:
         return objective.value(A + step) - float(weights @ own)
 
-    extent = min(1.0, float((np.abs(np.diag(A)) / units.scale**2).max()))
+    extent = min(1.0, float((np.abs(A) / np.outer(units.scale, units.scale)).max()))
     probe = np.diag(extent * units.scale**2)
     size = size_of(
         magnitudes,
@@ -80,4 +81,4 @@ def measure(
     if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
         violations.append(ratio(abs(change_at(nearest)), size))
     standing = Standing(value, float(constant), size, float(np.max(violations)))
-    return Measured(A, basis_weights, variables, values, standing)
+    return Measured(given, A, basis_weights, variables, values, standing)

@@ -115,7 +115,12 @@ class Repair:
         if given.feasible:
             yield given
             return
-        for mend in (self.mixed, self.corrected, partial(self.corrected, naturally=True)):
+        for mend in (
+            self.mixed,
+            self.absorbed,
+            self.corrected,
+            partial(self.corrected, naturally=True),
+        ):
             found = mend(given)
             if found is not None and found.finite and found.feasible:
                 yield found
@@ -137,6 +142,16 @@ class Repair:
         both = [given.minorant.scaled(share), anchor.scaled(1 - share)]
         mixture = Minorant.sum(both, self._cone.d)
         return Lagrangian(given.multipliers, mixture, self._cone, self._shortest)
+
+    def absorbed(self, given: Lagrangian) -> Lagrangian | None:
+        """With what the slope lacks put on the squared entries, which can take any slope."""
+        frame, lifts = given.frame, (1e-12 - 1.01 * given.spectrum).clip(0)
+        if frame.pattern is None:
+            return None
+        lacking = np.where(frame.free, -given.minorant.slope.seen_from(frame), np.diag(lifts))
+        G = frame.dual_basis @ lacking @ frame.dual_basis.T
+        multipliers = self._piece.absorbing(given.multipliers, G)[0]
+        return None if np.array_equal(multipliers, given.multipliers) else self.at(multipliers)
 
     def corrected(self, given: Lagrangian, naturally: bool = False) -> Lagrangian | None:
         """Gauss-Newton steps that lift the negative eigenvalues, by least relative changes.
@@ -161,21 +176,23 @@ class Repair:
                 size = size + np.where(effects > 0, 1e-2 / effects, 0)
             defect = max(-spectrum.min(), EXACT)
             margin = max(min(0.3 * margin, 0.3 * defect), 0.1 * min(defect, 1e-7), 3 * EXACT)
-            near = spectrum < max(min(3 * defect, 0.01), margin)
+            near = frame.free | (spectrum < max(min(3 * defect, 0.01), margin))
             face = frame.take(near)
             if not face.order or len(u) * face.n_coordinates > _LARGEST_SYSTEM:
                 return None
             lifts = (np.maximum(margin, -0.1 * spectrum[near]) - spectrum[near]).clip(0)
-            target = face.pack(lifts if face.pattern is None else np.diag(lifts))
+            if face.pattern is not None:
+                lifts = np.where(face.free, -slope.seen_from(face), np.diag(lifts))
+            target = face.pack(lifts)
             effects = self._piece.sensitivity(u, self._scale, face) * size[:, None]
             least, most = (np.nan_to_num((end - u) / size).clip(-2, 2) for end in (low, high))
-            current = self.at(u + size * _bounded_step(effects, target, least, most))
+            current = self.at(u + size * bounded_step(effects, target, least, most))
             if not current.finite or current.feasible:
                 break
         return current
 
 
-def _bounded_step(effects: Array, target: Array, least: Array, most: Array) -> Array:
+def bounded_step(effects: Array, target: Array, least: Array, most: Array) -> Array:
     """A short x within the bounds with x @ effects near the target. One that hits a bound stays."""
     step, free = np.zeros(len(effects)), effects.any(axis=1)
     for _ in range(8):

@@ -71,6 +71,20 @@ def without_constants(expression: cp.Expression) -> cp.Expression:
     return expression
 
 
+def constant_of(expression: cp.Expression) -> float:
+    """The number that `without_constants` leaves out of a scalar."""
+
+    def added(item: cp.Expression) -> cp.Expression:
+        if item.is_constant():
+            return cp.Constant(np.zeros(item.shape)) if item.parameters() else item
+        if isinstance(item, BinaryOperator):
+            return item.copy([arg if arg.is_constant() else added(arg) for arg in item.args])
+        passing = isinstance(item, _PASSING)
+        return item.copy([*map(added, item.args)]) if passing else cp.Constant(np.zeros(item.shape))
+
+    return float(np.nan_to_num(value_of(added(expression))))
+
+
 def balanced(item: cp.Expression) -> cp.Expression:
     """The same function, with the arguments of its norms and log dets brought near one.
 

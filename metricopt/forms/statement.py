@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from metricopt._support.checks import Array
 from metricopt.forms.compiled import Compiler
@@ -30,7 +31,7 @@ class Statement:
         if not frame.order:
             nothing = np.zeros((units.cone.d, 1))
             self.frame = frame = Frame(nothing, nothing, np.ones((1, 1), bool))
-        self.B, self._cone = _variable(frame.pattern, frame.order)
+        self.B, self._cone = _variable(frame)
         A = Operand(self.B, frame)
         self._stated = composite.total.state(A, self.level)
         substitute = {id(written.A): A.matrix()} if written else {}
@@ -82,10 +83,13 @@ class Statement:
         """Z such that <Z, B> is the cone's share of the complementarity."""
         if self.frame.pattern is None:
             return self.level * dual_of(self._cone[0])
-        Z = np.zeros(self.B.shape)
-        for block, constraint in zip(self.frame.blocks, self._cone, strict=False):
-            Z[np.ix_(block, block)] = self.level * dual_of(constraint)
-        return Z
+        Z, alone = np.zeros(self.B.shape), _alone(self.frame)
+        blocks = (block for block in self.frame.blocks if block[0] not in alone)
+        for block, constraint in zip(blocks, self._cone, strict=False):
+            Z[np.ix_(block, block)] = dual_of(constraint)
+        if alone:
+            Z[alone, alone] = dual_of(self._cone[-1])
+        return self.level * Z
 
     def slack(self, evidence: Mapping[str, object], A: Array, weights: Array | None) -> Array:
         """Of the cone and the written constraints, whose variables hold the answer."""
@@ -96,18 +100,27 @@ class Statement:
         return np.array([inside, *(slack_of(*pair) for pair in pairs)])
 
 
-def _variable(pattern: Array | None, order: int) -> tuple[cp.Variable, list[cp.Constraint]]:
-    """B, and the constraints that keep it in the cone: one for each block, then any others."""
+def _variable(frame: Frame) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """B, and the constraints that keep it in the cone: one for each block, then one for `_alone`."""
+    pattern, order = frame.pattern, frame.order
     if pattern is None:
         weights = cp.Variable(order, name="_w")
         return weights, [weights >= 0]
-    B = cp.Variable((order, order), symmetric=True, name="_B")
     if pattern.all():
+        B = cp.Variable((order, order), symmetric=True, name="_B")
         return B, [B >> 0]
-    first = pattern.argmax(axis=1)
-    blocks = (np.flatnonzero(first == each) for each in np.unique(first))
-    spans = (slice(block[0], block[-1] + 1) for block in blocks)
-    return B, [*(B[span, span] >> 0 for span in spans), B[np.nonzero(np.triu(~pattern))] == 0]
+    (i, j), cells = frame.entries, np.arange(frame.n_coordinates)
+    places = np.append(i * order + j, j * order + i), np.tile(cells, 2)
+    spread = sparse.csr_array((np.tile(1 - (i == j) / 2, 2), places), (order**2, len(cells)))
+    x = cp.Variable(len(cells), name="_B")
+    B = cp.symmetric_wrap(cp.reshape(spread @ x, (order, order), order="C"))
+    spans = (slice(block[0], block[-1] + 1) for block in frame.blocks if len(block) > 1)
+    alone = _alone(frame)
+    return B, [*(B[span, span] >> 0 for span in spans), *[B[alone, alone] >= 0] * bool(alone)]
+
+
+def _alone(frame: Frame) -> list[int]:
+    return [int(block[0]) for block in frame.blocks if len(block) == 1 < frame.order]
 
 
 def _row_sizes(constraint: cp.Constraint, at_zero: Array) -> Array:

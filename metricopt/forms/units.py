@@ -49,10 +49,20 @@ class Units:
         weights = self.cone.nearest(self.found, None, self.scale)[1]
         B = frame.coordinates(self.found, weights)
         assert B is not None
-        sizes = B if frame.pattern is None else np.diag(B)
+        sizes = B if frame.pattern is None else np.diag(B) + frame.free * np.abs(B).max(axis=1)
         if np.count_nonzero(frame.basis) > frame.order:
             sizes, frame = frame.eigenframe(B)
-        return frame.stretched(sizes.clip(1))
+        return frame.stretched(np.abs(sizes).clip(1))
+
+    @cached_property
+    def white_frame(self) -> Frame:
+        """`frame`, with the correlations that it leaves for sparsity's sake whitened too."""
+        frame = self.frame
+        if frame.pattern is None or not frame.order:
+            return frame
+        R = self.root @ frame.basis
+        values, frame = frame.eigenframe(R.T @ R * frame.pattern)
+        return frame.stretched(1 / np.where(values > 1e-4, values, 1))
 
     def differs_from(self, other: "Units") -> bool:
         """Whether solving in one is unlike solving in the other."""

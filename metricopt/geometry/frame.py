@@ -17,7 +17,8 @@ FAINT = 1e-6  # A matrix that used a shorter one would have no correct digits le
 class Frame:
     """A = basis B basis', with B PSD and zero outside ``pattern``.
 
-    If ``pattern`` is None, B is diagonal and is kept as a vector.
+    If ``pattern`` is None, B is diagonal and is kept as a vector. Rows whose diagonal entry is
+    outside the pattern are `free`: they come last, and their entries may be anything.
 
     Attributes
     ----------
@@ -43,7 +44,11 @@ class Frame:
 
     @property
     def identity(self) -> Array:
-        return np.ones(self.order) if self.pattern is None else np.eye(self.order)
+        return np.ones(self.order) if self.pattern is None else np.diag(~self.free * 1.0)
+
+    @cached_property
+    def free(self) -> Array:
+        return np.zeros(self.order, bool) if self.pattern is None else ~np.diag(self.pattern)
 
     @cached_property
     def entries(self) -> tuple[Array, Array]:
@@ -91,8 +96,10 @@ class Frame:
         """The nearest coordinates inside the cone. Exact zeros stay exact."""
         if self.pattern is None or not B.size:
             return np.maximum(B, 0)
-        live = B.any(axis=0)
-        return project_psd(symmetric_part(B) * self.pattern) * self.pattern * np.outer(live, live)
+        live, B = B.any(axis=0), symmetric_part(B) * self.pattern
+        if held := np.count_nonzero(~self.free):
+            B[:held, :held] = project_psd(B[:held, :held])
+        return B * self.pattern * np.outer(live, live)
 
     def pull_back(self, G: Array) -> Array:
         """A gradient with respect to A, as one with respect to B."""
@@ -114,10 +121,13 @@ class Frame:
         return Frame(self.basis * roots, dual, self.pattern, self.dropped)
 
     def eigenframe(self, G: Array) -> tuple[Array, "Frame"]:
-        """The eigenvalues of a matrix in these coordinates, and the frame of its eigenvectors."""
+        """The eigenvalues of a matrix in these coordinates, and the frame of its eigenvectors.
+
+        A free row has minus its length, since only zero is in the dual cone there.
+        """
         if self.pattern is None:
             return G, self
-        values, vectors = np.zeros(self.order), np.zeros_like(G)
+        values, vectors = -np.linalg.norm(G, axis=1), np.eye(self.order)
         for block in self.blocks:
             square = np.ix_(block, block)
             values[block], vectors[square] = np.linalg.eigh(G[square])
@@ -134,8 +144,8 @@ class Frame:
         """The positions in each diagonal block of B."""
         if self.pattern is None or not self.order:
             return list(np.arange(self.order)[:, None])
-        first = self.pattern.argmax(axis=1)
-        return [np.flatnonzero(first == each) for each in np.unique(first)]
+        first = np.where(self.free, -1, self.pattern.argmax(axis=1))
+        return [np.flatnonzero(first == each) for each in np.unique(first[~self.free])]
 
 
 def principal_axes(root: Array) -> tuple[Array, Array, Array]:

@@ -96,6 +96,14 @@ class LinearMap(ABC):
     def spread(self) -> Array | float:
         return 0.0
 
+    def bounding_root(self, shares: Array) -> Array | None:
+        """For a map to entries, R such that <R'R, A> is about the sum of shares * |entries|."""
+        return None
+
+    def preimage(self, G: Array) -> Array | None:
+        """For a map to distinct entries, the multipliers whose adjoint is G at those entries."""
+        return None
+
     @abstractmethod
     def signs(self) -> Array:
         """For each function 1 if it is never negative on the PSD cone, -1 if never positive."""
@@ -106,17 +114,21 @@ class Distances(LinearMap):
     """The map A -> mix @ [v'Av for each row v of ``vectors``].
 
     A triplet's q(i, j) - q(i, l) is one row of ``mix``, so shared pairs are stored once.
+    ``ends`` has the second row of each vector's pair, if they are pairs of rows.
     """
 
     vectors: Array
     mix: sparse.csr_array
+    ends: Array | None = None
 
     @classmethod
-    def of(cls, vectors: Array, signs: Array | float = 1.0) -> "Distances":
+    def of(
+        cls, vectors: Array, signs: Array | float = 1.0, ends: Array | None = None
+    ) -> "Distances":
         """A -> signs * v'Av for each row v."""
         n = len(vectors)
         entries = signs * np.ones(n), np.arange(n), np.arange(n + 1)
-        return cls(vectors, sparse.csr_array(entries, shape=(n, n)))
+        return cls(vectors, sparse.csr_array(entries, shape=(n, n)), ends)
 
     @classmethod
     def contrasts(cls, X: Array, near: Array, far: Array) -> "Distances":
@@ -125,7 +137,25 @@ class Distances(LinearMap):
         codes, column = np.unique(both[:, 0] * len(X) + both[:, 1], return_inverse=True)
         vectors = X[codes // len(X)] - X[codes % len(X)]
         entries = np.repeat([1.0, -1.0], len(near)), (np.tile(np.arange(len(near)), 2), column)
-        return cls(vectors, sparse.csr_array(entries, shape=(len(near), len(codes))))
+        mix = sparse.csr_array(entries, shape=(len(near), len(codes)))
+        return cls(vectors, mix, codes % len(X))
+
+    @classmethod
+    def products(cls, left: Array, right: Array) -> "Distances":
+        """A -> u'Av for each row u of ``left`` and v of ``right``."""
+        quarter = sparse.eye_array(len(left), format="csr") / 4
+        return cls(
+            np.vstack([left + right, left - right]),
+            sparse.hstack([quarter, -quarter], format="csr"),
+        )
+
+    def __add__(self, other: "Distances") -> "Distances":
+        mix = sparse.hstack([self.mix, other.mix], format="csr")
+        return Distances(np.vstack([self.vectors, other.vectors]), mix)
+
+    def mixed(self, mix: Array) -> "Distances":
+        """A -> mix @ self(A)."""
+        return replace(self, mix=sparse.csr_array(sparse.csr_array(mix) @ self.mix))
 
     @classmethod
     def stack(cls, maps: Sequence["Distances"]) -> "Distances":
@@ -181,6 +211,10 @@ class Entries(LinearMap):
     i: Array
     j: Array
 
+    @classmethod
+    def every(cls, d: int) -> "Entries":
+        return cls(d, *np.indices((d, d)).reshape(2, -1))
+
     def __len__(self) -> int:
         return len(self.i)
 
@@ -199,12 +233,14 @@ class Entries(LinearMap):
         basis, (k, m) = frame.basis, frame.entries
         if frame.pattern is None:
             return basis[self.i] * basis[self.j]
-        if np.count_nonzero(basis) > frame.order:
+        if max(np.count_nonzero(basis, axis=axis).max(initial=0) for axis in (0, 1)) > 1:
             left, right = basis[self.i], basis[self.j]
             return left[:, k] * right[:, m] + left[:, m] * right[:, k] * (k != m)
         feature, length = np.abs(basis).argmax(axis=0), basis.sum(axis=0)
         column = np.full((self.d, self.d), -1)
-        column[feature[k], feature[m]] = column[feature[m], feature[k]] = np.arange(len(k))
+        used = np.flatnonzero(length[k] * length[m])
+        a, b = feature[k[used]], feature[m[used]]
+        column[a, b] = column[b, a] = used
         found = column[self.i, self.j]
         rows, found = np.flatnonzero(found >= 0), found[found >= 0]
         values = length[k[found]] * length[m[found]]
@@ -212,6 +248,26 @@ class Entries(LinearMap):
 
     def signs(self) -> Array:
         return (self.i == self.j) * 1.0
+
+    def bounding_root(self, shares: Array) -> Array:
+        # Entries off the diagonal are no larger than those on.
+        return self.outer_sum(self.signs() * shares, np.ones(self.d)).root()
+
+    def preimage(self, G: Array) -> Array:
+        return self(G) * np.where(self.i == self.j, 1.0, 2.0)
+
+
+class Corner(Entries):
+    """The entries of a general matrix W, which is the corner of [[., W], [W', .]]."""
+
+    @classmethod
+    def of(cls, d: int) -> "Corner":
+        i, j = np.indices((d, d)).reshape(2, -1)
+        return cls(2 * d, i, d + j)
+
+    def bounding_root(self, shares: Array) -> Array:
+        table = shares.reshape(self.d // 2, -1)
+        return np.diag(np.sqrt(np.append(table.max(axis=1), table.max(axis=0))))
 
 
 def dense(features: Array | sparse.sparray) -> Array:

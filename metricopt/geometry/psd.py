@@ -49,6 +49,15 @@ def log_det(A: Array) -> float:
     return float(np.log(values).sum() + 2 * np.log(s).sum()) if values[0] > 0 else -np.inf
 
 
+def log_det_and_inverse(A: Array) -> tuple[float, Array]:
+    """Minus infinity and zeros, unless A is positive definite."""
+    root, failed = linalg.lapack.dpotrf(A, lower=True)
+    if failed or not np.isfinite(root).all():
+        return -np.inf, np.zeros_like(A)
+    half = linalg.lapack.dtrtri(root, lower=True)[0]
+    return 2 * float(np.log(np.diag(root)).sum()), half.T @ half
+
+
 def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
     M = checks.array(values, name, (size, size), copy=False)
     if M.shape[0] != M.shape[1]:

@@ -20,6 +20,7 @@ from metricopt.forms.compiled import Compiler, Outcome
 from metricopt.forms.expressions import assigned
 from metricopt.forms.program import Answer, Program
 from metricopt.forms.screened import HingeSums, Point
+from metricopt.forms.smooth import Smooth, is_smooth
 from metricopt.forms.statement import Statement
 from metricopt.forms.units import Units
 from metricopt.geometry.metric import Metric
@@ -27,10 +28,12 @@ from metricopt.models import diagnosis
 from metricopt.models.as_written import evidence_of, given
 from metricopt.models.composition import Composition
 from metricopt.models.extras import completed
+from metricopt.models.implied import implied_multipliers, placed_multipliers
 from metricopt.models.metric_solution import MetricSolution
 from metricopt.models.model import Model
+from metricopt.models.stacking import as_mapping
 from metricopt.models.witness import Witness, is_legacy, witness_of
-from metricopt.pieces.hinges import Hinges
+from metricopt.pieces.hinges import Hinges, ImpliedHinges
 from metricopt.terms.structures import Bases
 
 _LISTED = (
@@ -63,6 +66,8 @@ class ComposedModel(Model[MetricSolution]):
     def forms(self) -> list[object]:
         now = self.composition
         forms: list[object] = [self.program()] + [now.composite] * (not now.written)
+        if not now.written and is_smooth(now.composite):
+            forms.append(Smooth(now.composite))
         if sums := list(now.hinge_sums.values()):
             parts = now.composite, not now.written, now.size, self._value, self._restricted
             forms.append(HingeSums(sums, *parts))
@@ -76,12 +81,12 @@ class ComposedModel(Model[MetricSolution]):
         if not now.written:
             return now.composite.objective.value(point["A"])
         with np.errstate(all="ignore"):
-            return self._measure(point["A"], None, point.get("variables")).standing.value
+            return self.measured(point["A"], None, point.get("variables")).standing.value
 
     def program(self) -> Program:
         # An objective near one is shared among the rows of its losses.
         now = self.composition
-        units = self._restate, 1 / now.n_losses, bool(now.written)
+        units = self.restate, 1 / now.n_losses, bool(now.written)
         return Program(self.compiler, self.read, now.size, 0.1, *units)
 
     def compiler(self) -> Compiler:
@@ -90,7 +95,10 @@ class ComposedModel(Model[MetricSolution]):
         if (
             stated is None
             or stated.composition is not now
-            and units.differs_from(stated.composition.composite.units)
+            and (
+                now.baked != stated.composition.baked
+                or units.differs_from(stated.composition.composite.units)
+            )
         ):
             stated = self._state(units)
         return stated.statement.compiler
@@ -102,11 +110,11 @@ class ComposedModel(Model[MetricSolution]):
         self.workspace.kept["stated"] = stated
         return stated
 
-    def _restate(self, answer: Answer) -> bool:
+    def restate(self, answer: Answer) -> bool:
         old, now = self.workspace.kept["stated"].statement.units, self.composition
         with np.errstate(all="ignore"):
             if answer:
-                at = self._measure(answer["A"], answer.get("basis_weights"), answer["variables"])  # type: ignore[arg-type]
+                at = self.measured(answer["A"], answer.get("basis_weights"), answer["variables"])  # type: ignore[arg-type]
                 if not 0 < at.standing.size < np.inf or np.abs(at.A).max() > 1e100:
                     return False
                 units = now.units_at(at.A, at.standing.size)
@@ -135,7 +143,7 @@ class ComposedModel(Model[MetricSolution]):
         diagonal = B if B.ndim == 1 else np.diag(B)
         options = [B]
         for noise in (1e-7, 1e-5):
-            live = diagonal > noise
+            live = (diagonal > noise) | frame.free
             if B.ndim == 2:
                 live = np.outer(live, live) & (B**2 > noise**2 * np.outer(diagonal, diagonal))
             if not any(np.array_equal(B * live, each) for each in options):
@@ -153,7 +161,7 @@ class ComposedModel(Model[MetricSolution]):
 
     # Judging an answer.
 
-    def _measure(
+    def measured(
         self, A: Array, basis_weights: ArrayLike | None, variables: Mapping[str, ArrayLike] | None
     ) -> Measured:
         now, weights = self.composition, None
@@ -162,14 +170,10 @@ class ComposedModel(Model[MetricSolution]):
             weights = given(
                 basis_weights, "basis_weights", (len(getattr(structure, "vectors", A)),)
             )
-        if not isinstance(variables or {}, Mapping):
-            raise InputError(
-                "variables must map the names of your extra variables to their values."
-            )
         extra = now.written.extra
         found = {
             name: given(value, f"variables[{name!r}]", extra[name].shape)
-            for name, value in (variables or {}).items()
+            for name, value in as_mapping(variables, "variables").items()
             if name in extra
         }
         return now.measure(A, weights, completed(now, A, found))
@@ -177,40 +181,67 @@ class ComposedModel(Model[MetricSolution]):
     def judge(  # type: ignore[override]
         self,
         tol: float,
+        A: Any = None,
+        variables: Any = None,
+        basis_weights: Any = None,
+        dual: Any = None,
+    ) -> MetricSolution:
+        return self.judge_matrix(tol, A, variables, basis_weights, dual, None)
+
+    def judge_matrix(
+        self,
+        tol: float,
         A: ArrayLike | Metric | None = None,
         variables: Mapping[str, ArrayLike] | None = None,
         basis_weights: ArrayLike | None = None,
         dual: object = None,
+        multipliers: Mapping[str, object] | None = None,
     ) -> MetricSolution:
         now = self.composition
         matrix = given(A.A if isinstance(A, Metric) else A, "A", (now.composite.cone.d,) * 2)
         if not np.abs(matrix).max() < 1e150:
             return MetricSolution(A=matrix, certificate=Certificate.of_non_finite(tol))
-        at = self._measure(matrix, basis_weights, variables)
-        witness, certificate, source = None, None, ""
-        if dual is None or is_legacy(evidence_of(dual)):
-            dual = self.implied_evidence(at)
-            certificate, witness = self._against(dual, at, tol)
-            if not certificate.ok:
-                (dual, source), certificate = self.solved_for_a_bound(tol), None
-        if certificate is None:
-            certificate, witness = self._against(evidence_of(dual), at, tol)
+        at = self.measured(matrix, basis_weights, variables)
+        if dual is not None and multipliers is not None:
+            raise InputError("Give multipliers or a solution's dual, not both.")
+        if dual is not None and not is_legacy(evidence_of(dual)):
+            return self.against(evidence_of(dual), at, tol)
+        own = placed_multipliers(now, as_mapping(multipliers, "multipliers"))
+        solution = self.against(self.implied_evidence(at, own), at, tol)
+        # With a multiplier for every constraint, they are being judged too.
+        if (
+            solution.certificate.ok
+            or multipliers
+            and not now.written
+            and len(own) == len(now.constraint_of) > 0
+        ):
+            return solution
+        dual, source = self.solved_for_a_bound(tol)
+        solution = self.against(evidence_of(dual), at, tol)
+        return replace(solution, certificate=replace(solution.certificate, bound_solver=source))
+
+    def against(self, evidence: Mapping[str, Any], at: Measured, tol: float) -> MetricSolution:
+        """The solution that holds a measured answer, judged by this evidence alone."""
+        certificate, witness = self._against(evidence, at, tol)
         return MetricSolution(
-            A=matrix,
-            term_values=Named(now.term_values(at)),
+            A=at.given,
+            term_values=Named(self.composition.term_values(at)),
             multipliers=Named() if witness is None else witness.named_duals(),
+            cone_multiplier=None if witness is None else witness.cone_dual(),
             variables=Named(at.variables),
             basis_weights=at.basis_weights,
-            dual=dual,
-            certificate=replace(certificate, bound_solver=source),
+            dual=evidence,
+            certificate=certificate,
         )
 
-    def implied_evidence(self, at: Measured) -> Mapping[str, object]:
-        """The tangents at the answer, which are enough where it is smooth and unconstrained."""
+    def implied_evidence(self, at: Measured, known: Mapping[int, Array]) -> Mapping[str, object]:
+        """What the answer itself says of the multipliers, beside those that are ``known``."""
         composite = self.composition.composite
-        if self.composition.written or composite.total.n_multipliers > _LISTED:
+        parts = composite.total.parts
+        listed = sum(p.piece.n_multipliers for p in parts if isinstance(p.piece, ImpliedHinges))
+        if self.composition.written or listed > _LISTED:
             return Named()
-        return composite.evidence(composite.total.tangent(at.A))
+        return composite.evidence(implied_multipliers(composite, at.A, at.basis_weights, known))
 
     def _against(
         self, evidence: Mapping[str, Any], at: Measured, tol: float

@@ -21,8 +21,6 @@ from metricopt.pieces.profiles import Kinked
 from metricopt.pieces.restrictions import Inequalities, Limit, ZeroRows
 from metricopt.pieces.separable import Separable
 from metricopt.pieces.total import Part, Total
-from metricopt.terms.base import Constraint, Term
-from metricopt.terms.structures import Structure
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +41,11 @@ class Composition:
     term_of: list[int]
     constraint_names: list[str]
     constraint_of: list[int]
+    baked: list[bytes]  # The values of the parameters that a statement does not follow.
     least_size: float = 0.0  # That a gap is relative to.
 
     @classmethod
-    def of(
-        cls,
-        inventory: Inventory,
-        objective: Term,
-        constraints: Sequence[Constraint],
-        structure: Structure,
-    ) -> "Composition":
+    def of(cls, inventory: Inventory) -> "Composition":
         parts, restrictions, written = (
             inventory.parts(),
             inventory.restrictions(),
@@ -61,8 +54,8 @@ class Composition:
         total, allowed = Total(parts), np.ones(inventory.d, dtype=bool)
         for each in restrictions:
             allowed[each.zero_rows] = False
-        cone = Cone(structure, allowed)
-        complete = bool(written or total.log_weight or any(r.needs_full_rank for r in restrictions))
+        cone = Cone(inventory.structure, allowed)
+        complete = bool(written) or any(each.needs_full_rank for each in (total, *restrictions))
         sizing: tuple[Total, list[Restriction]] = total, restrictions
         with np.errstate(all="ignore"):
             units = natural_units(*sizing, cone, complete)
@@ -75,10 +68,11 @@ class Composition:
             Composite(total, tuple(restrictions), units, inventory.audit(parts, units.scale)),
             written,
             sizing,
-            unique_names(term.name for _, term in objective.parts()),
+            unique_names(term.name for _, term in inventory.terms),
             [k for k, part in owners for _ in Total([part]).parts] + inventory.written_terms,
-            unique_names(constraint.name for constraint in constraints),
+            unique_names(constraint.name for constraint in inventory.constraints),
             inventory.piece_groups + inventory.written_groups,
+            [np.asarray(each.value).tobytes() for each in inventory.baked],
         )
 
     def measure(
@@ -100,6 +94,7 @@ class Composition:
     def size(self) -> Size:
         frame, total = self.composite.frame, self.composite.total
         order = 0 if frame.pattern is None else max(map(len, frame.blocks), default=0)
+        order *= order > 1 or frame.order == 1
         rows = total.n_multipliers + sum(each.size for each in self.written.constraints)
         linear = not order and not self.written and all(_is_linear(p.piece) for p in total.parts)
         return Size(frame.n_coordinates, rows, order, linear)

@@ -22,6 +22,7 @@ from metricopt.models.metric_solution import MetricSolution
 from metricopt.pieces.total import Total
 from metricopt.solvers.policy import general_solvers
 from metricopt.solvers.runs import unpack_ray
+from metricopt.terms.structures import Stacked
 
 _FEASIBLE = 1e-9
 _LISTED = 1e5  # Rows beyond which no conic solver is asked for a ray.
@@ -43,6 +44,7 @@ def raise_if_unsolvable(composition: Composition, solution: MetricSolution) -> N
     written = composition.written
     if (
         not written
+        and not isinstance(composite.cone.structure, Stacked)
         and rays.gains_unseen(composite)
         or any(
             rays.falls_along(composite, written, start, ray) for ray in _rays(composition, answer)
@@ -131,6 +133,7 @@ def _rays(composition: Composition, answer: rays.Point | None) -> Iterator[rays.
         if 0 < (size := max(sizes)) < np.inf:
             for noise in (0.0, 1e-8, 1e-5, 1e-2):
                 live = (B if B.ndim == 1 else np.diag(B)) > noise * size
+                live |= frame.free
                 A = frame.matrix(B * (live if B.ndim == 1 else np.outer(live, live)) / size)
                 yield A, {k: v / size * (np.abs(v) > noise * size) for k, v in variables.items()}
 

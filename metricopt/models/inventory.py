@@ -1,16 +1,20 @@
 """A problem's terms and constraints, sorted into those with a piece and those without."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.errors import InputError, NonConvexError
-from metricopt.forms.expressions import assigned, value_of
+from metricopt.forms.expressions import assigned, constant_of, value_of, without_constants
 from metricopt.forms.written import Written
 from metricopt.geometry.psd import log_det
+from metricopt.models.audit import OracleAudit
 from metricopt.pieces.base import Piece, Restriction
+from metricopt.pieces.oracle import Oracle
 from metricopt.pieces.total import Part, Total
 from metricopt.terms.base import (
     Constraint,
@@ -22,6 +26,8 @@ from metricopt.terms.base import (
     is_convex,
     weighted,
 )
+from metricopt.terms.stack import MetricVariable
+from metricopt.terms.structures import Structure
 
 
 class Inventory:
@@ -31,12 +37,21 @@ class Inventory:
     if the two agree where they are tried, and is audited again at every answer.
     """
 
-    def __init__(self, d: int, objective: Term, constraints: tuple[Constraint, ...]) -> None:
-        self.d, self._terms, self._constraints = d, objective.parts(), constraints
+    def __init__(
+        self,
+        d: int,
+        structure: Structure,
+        objective: Term,
+        constraints: tuple[Constraint, ...],
+        oracles: bool = True,
+    ) -> None:
+        self.d, self.structure, self._objective = d, structure, objective
+        self.terms, self.constraints = objective.parts(), constraints
         self._A = cp.Variable((d, d), symmetric=True, name="A")
         self._claims: dict[int, cp.Expression] = {}
+        self._oracles: dict[int, cp.Expression] = {}
         written = {}
-        for position, (weight, term) in enumerate(self._terms):
+        for position, (weight, term) in enumerate(self.terms):
             piece = exact_piece(term, d)
             if piece is not None:
                 if not is_convex(weight, piece):
@@ -46,7 +61,18 @@ class Inventory:
             if not (weight * expression).is_convex():
                 raise _not_convex(weight, term, expression.is_dcp())
             piece = claimed_piece(term, d)
-            if piece is not None and is_convex(weight, piece) and self._agree(piece, expression):
+            if isinstance(piece, Oracle):
+                if any(each is not self._A for each in expression.variables()):
+                    raise InputError(
+                        f"The term {term.name!r} has variables besides its matrix, so it can "
+                        "have no gradient= or prox=. Leave that out."
+                    )
+                usable = oracles and is_convex(weight, piece)
+                if usable:
+                    self._oracles[position] = expression
+                else:
+                    written[position] = weight * expression
+            elif piece is not None and is_convex(weight, piece) and self._agree(piece, expression):
                 self._claims[position] = expression
             else:
                 written[position] = weight * expression
@@ -57,13 +83,23 @@ class Inventory:
         }
         self.written = Written(self._A, list(written.values()), list(groups.values()))
         self.written_terms, self.written_groups = list(written), list(groups)
-        self.piece_terms = [k for k in range(len(self._terms)) if k not in written]
+        self.piece_terms = [k for k in range(len(self.terms)) if k not in written]
         self.piece_groups = [k for k in range(len(constraints)) if k not in groups]
         if any(
             v.attributes["boolean"] or v.attributes["integer"] for v in self.written.extra.values()
         ):
             raise NonConvexError("Integer and boolean variables are not convex. Relax them.")
+        for each in self.written.extra.values():
+            if isinstance(each, MetricVariable) and repr(each.structure) not in ("full", "None"):
+                raise InputError(
+                    f"{each.name()} appears only inside a function, which hides its structure. "
+                    f"Write mo.Term(function).on({each.name()})."
+                )
+        symbols = (leaf for each in (objective, *constraints) for leaf in each.symbols())
+        self.baked = [leaf for leaf in symbols if isinstance(leaf, cp.Parameter)]
         owners = [
+            *self.baked,
+            *self._oracles.values(),
             Total(self.parts()),
             *self.restrictions(),
             *written.values(),
@@ -73,11 +109,27 @@ class Inventory:
 
     def parts(self) -> list[Part]:
         """One for each of ``piece_terms``, at the parameters' present values."""
-        terms = (self._terms[position] for position in self.piece_terms)
-        return [weighted(weight, term.piece(self.d)) for weight, term in terms]  # type: ignore[arg-type]
+        return [weighted(self.terms[k][0], self._piece(k)) for k in self.piece_terms]
+
+    def _piece(self, position: int) -> Piece:
+        piece: Any = self.terms[position][1].piece(self.d)
+        if position in self._oracles:
+            expression = self._oracles[position]
+            varying = without_constants(expression)
+            piece.constant, piece.never_negative = constant_of(expression), varying.is_nonneg()
+        return piece
+
+    @property
+    def has_oracles(self) -> bool:
+        return bool(self._oracles)
+
+    @cached_property
+    def by_definition(self) -> "Inventory":
+        """With every term that has a gradient or a prox taken as written."""
+        return Inventory(self.d, self.structure, self._objective, self.constraints, oracles=False)
 
     def restrictions(self) -> list[Restriction]:
-        return [self._constraints[position].piece(self.d) for position in self.piece_groups]  # type: ignore[misc]
+        return [self.constraints[position].piece(self.d) for position in self.piece_groups]  # type: ignore[misc]
 
     def audit(self, parts: list[Part], scale: Array) -> Callable[[Array, Array], bool] | None:
         """A check that the claimed pieces and their minorants suit the expressions around A.
@@ -85,11 +137,15 @@ class Inventory:
         Convex functions that agree around a point have the same subgradients there.
         """
 
+        trusted = OracleAudit(scale)
+
         def holds(multipliers: Array, A: Array) -> bool:
             ends = np.cumsum([part.piece.n_multipliers for part in parts])
             for position, part, own in zip(
                 self.piece_terms, parts, np.split(multipliers, ends), strict=False
             ):
+                if isinstance(part.piece, Oracle) and part.weight and not trusted(part.piece, own):
+                    return False
                 if position in self._claims and part.weight:
                     minorant = part.piece.minorant(own, scale)
                     for point in _around(A, scale):
@@ -105,7 +161,7 @@ class Inventory:
                             return False
             return True
 
-        return holds if self._claims else None
+        return holds if self._claims or self._oracles else None
 
     def _value(self, expression: cp.Expression, A: Array) -> float:
         with assigned({self._A: A}), np.errstate(all="ignore"):

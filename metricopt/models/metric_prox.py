@@ -220,5 +220,5 @@ class _ProximalProblem(MetricProblem):
             )
         return now["floored"]
 
-    def implied_evidence(self, at: Measured) -> Mapping[str, object]:
+    def implied_evidence(self, at: Measured, known: Mapping[int, Array]) -> Mapping[str, object]:
         return Named()  # Tangents would have the answer as their own point.

@@ -210,6 +210,14 @@ class Model(Generic[Result]):
         """The solution that holds this answer and its certificate. No answer is judged as NaN."""
         return self._as_written().judge(tol, answer, self.solved_for_a_bound)  # type: ignore[return-value]
 
+    def start_for(self, form: object, start: Candidate) -> Candidate:
+        """An earlier answer, as the solvers of this form know it."""
+        return start
+
+    def received(self, candidate: Candidate) -> Candidate:
+        """An answer from a solver or a user, under the keywords of `judge`."""
+        return candidate
+
     def explain(self, solution: Result) -> None:
         """Raise if a failure is provably the problem's: it is infeasible or unbounded."""
 
@@ -271,7 +279,8 @@ class Model(Generic[Result]):
             try:
                 if len(plan) > 1 and not solver.accepts(form):
                     continue
-                candidate = solver.solve(form, replace(monitor, last_resort=last))
+                start = monitor.start and self.start_for(form, monitor.start)
+                candidate = solver.solve(form, replace(monitor, last_resort=last, start=start))
             except (TooLargeError, SolverError) as error:
                 errors.append(error)
                 continue
@@ -306,16 +315,14 @@ class Model(Generic[Result]):
             or self._judged[0] is not candidate
             or tol < self._judged[1].certificate.tol
         ):
-            keywords = self.keywords()
-            if candidate.answer and (
-                set(candidate.answer) - {*keywords} or keywords[0] not in candidate.answer
-            ):
+            keywords, answer = self.keywords(), self.received(candidate).answer
+            if answer and (set(answer) - {*keywords} or keywords[0] not in answer):
                 raise InputError(
                     f"An answer to {type(self).__name__} needs {keywords[0]}, and may have "
                     f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
                 )
             with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
-                self._judged = candidate, self.judge(tol, **candidate.answer)
+                self._judged = candidate, self.judge(tol, **answer)
         solution = self._judged[1]
         if solution.certificate.tol == tol:
             return solution

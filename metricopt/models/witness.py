@@ -32,6 +32,10 @@ class Witness(ABC):
     def duals(self) -> list[object]:
         """For each restriction, and then each written group."""
 
+    @abstractmethod
+    def cone_dual(self) -> Array:
+        """A matrix or, for a cone of weights, a number for each."""
+
     def named_duals(self) -> Named[object]:
         names, duals = self.composition.constraint_names, self.duals()
         ordered = sorted(
@@ -57,6 +61,14 @@ class PieceWitness(Witness):
                 S = composite.total.minorant(multipliers, composite.units.scale).slope.matrix()
                 duals[position] = -S[each.zero_rows] * (1 + composite.cone.allowed)
         return duals
+
+    def cone_dual(self) -> Array:
+        composite = self.composition.composite
+        multipliers = composite.total.admissible(np.nan_to_num(self.multipliers))
+        minorant = composite.total.minorant(multipliers, composite.units.scale)
+        # A log det keeps the matrix inside its cone.
+        S = minorant.slope.matrix() * np.outer(*[composite.cone.allowed] * 2)
+        return composite.cone.structure.dual_part(S * (not minorant.log_weight))
 
 
 class ConicWitness(Witness):
@@ -91,6 +103,12 @@ class ConicWitness(Witness):
         duals = [None if len(each.zero_rows) else dual for each, dual in own]
         return duals + [group[0] if len(group) == 1 else tuple(group) for group in groups]
 
+    def cone_dual(self) -> Array:
+        frame, Z = self._statement.frame, np.asarray(self._evidence["cone"])
+        if frame.pattern is None:
+            return frame.dual_basis @ (Z / (frame.dual_basis**2).sum(axis=0))
+        return frame.dual_basis @ Z @ frame.dual_basis.T
+
 
 def witness_of(
     composition: Composition, evidence: Mapping[str, Any], statement_of: Restate
@@ -119,7 +137,8 @@ def witness_of(
     if not composition.written:
         return PieceWitness(composition, multipliers)
     statement = statement_of(composition, evidence) if "root" in evidence else None
-    return ConicWitness(composition, statement, evidence) if statement else None
+    fits = statement is not None and np.shape(evidence["cone"]) == statement.B.shape
+    return ConicWitness(composition, statement, evidence) if statement and fits else None
 
 
 def is_legacy(evidence: Mapping[str, Any]) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import compressed
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import OuterSum
 from metricopt.geometry.psd import symmetric_part
 from metricopt.pieces.base import Growth, Minorant, Piece
@@ -16,7 +17,7 @@ from metricopt.pieces.operand import Operand
 class Affine(Piece):
     """<G, A>."""
 
-    affine = True
+    affine = smooth = True
 
     def __init__(self, G: Array) -> None:
         self.G = symmetric_part(np.asarray(G, dtype=float))
@@ -49,8 +50,28 @@ class Affine(Piece):
         parts = self.outer_sum(scale)
         return parts.root(parts.values > 0)
 
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        return self.value(A), self.G
+
     def negated(self) -> "Affine":
         return Affine(-self.G)
+
+    def through(self, lift: Lift) -> "Affine":
+        return Factored(lift.outer_sum(self._balanced))
+
+
+class Factored(Affine):
+    """<G, A> for a sum of outer products G, which keeps its null space exact."""
+
+    def __init__(self, terms: OuterSum) -> None:
+        self._terms = terms
+        super().__init__(terms.matrix())
+
+    def outer_sum(self, scale: Array) -> OuterSum:
+        return self._terms
+
+    def negated(self) -> "Factored":
+        return Factored(self._terms.scaled(-1.0))
 
 
 class Scatter(Affine):
@@ -73,7 +94,7 @@ class Scatter(Affine):
 
 
 class Constant(Piece):
-    affine = never_negative = True
+    affine = smooth = never_negative = True
 
     def __init__(self, constant: float) -> None:
         self.constant = constant
@@ -95,3 +116,6 @@ class Constant(Piece):
 
     def negated(self) -> "Constant":
         return Constant(-self.constant)
+
+    def through(self, lift: Lift) -> "Constant":
+        return self

@@ -9,11 +9,13 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import OuterSum
 from metricopt.pieces.operand import Operand
 
 NONE = np.empty(0)
 NEAR = 1e-2  # Within this share of a kink or a bound, an answer does not decide its multiplier.
+ON = 1e-3  # Within this share, it is taken to lie on it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +83,8 @@ class Piece(ABC):
     resolution: float = 0.0  # What one violated margin costs.
     log_weight: float = 0.0  # The weight of -log det A in it.
     never_negative: bool = False
+    needs_full_rank: bool = False
+    smooth: bool = False  # Whether `tangent` is its only minorant wherever it is finite.
 
     @abstractmethod
     def value(self, A: Array) -> float: ...
@@ -104,9 +108,26 @@ class Piece(ABC):
         """The multipliers whose minorant touches at A."""
         return NONE
 
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        """With any subgradient, where it has a kink."""
+        minorant = self.minorant(self.admissible(self.tangent(A)), np.ones(len(A)))
+        return self.value(A), minorant.slope.matrix()
+
+    def through(self, lift: Lift) -> "Piece | None":
+        """The piece A -> self(lift(A)), if there is one."""
+        return None
+
     def settled(self, multipliers: Array, A: Array) -> Array:
         """With the tangent's in place of those that A alone decides."""
         return multipliers
+
+    def undecided(self, A: Array) -> Array:
+        """Marks the multipliers that A leaves open: those of kinks and bounds that it lies on."""
+        return np.zeros(self.n_multipliers, dtype=bool)
+
+    def absorbing(self, multipliers: Array, G: Array) -> tuple[Array, Array]:
+        """Multipliers whose slope has all of G that it can freely take on, and the rest of G."""
+        return multipliers, G
 
     def neutral(self) -> Array:
         """Multipliers that leave the slope PSD, or as nearly as any."""
@@ -147,7 +168,6 @@ class Restriction(Piece):
     zero_rows: Array = np.empty(
         0, dtype=int
     )  # Features that it removes, which the cone then lacks.
-    needs_full_rank: bool = False
 
     @abstractmethod
     def constraints(self, A: Operand) -> list[cp.Constraint]:

@@ -10,6 +10,7 @@ from scipy import sparse
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.geometry.frame import Frame, compressed
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import Distances
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated
 from metricopt.pieces.operand import Operand
@@ -44,6 +45,9 @@ class Hinges(Separable):
 
     def __len__(self) -> int:
         return self.n_multipliers
+
+    def through(self, lift: Lift) -> "Hinges":
+        return Hinges(lift.of_distances(self.map), self.offset, self.weights)
 
     @property
     def listed(self) -> "Hinges":
@@ -105,6 +109,12 @@ class ImpliedHinges(Piece):
 
     def value(self, A: Array) -> float:
         return self.sweep(A)[0]
+
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        return self.sweep(A)[:2]
+
+    def through(self, lift: Lift) -> Hinges:
+        return self.listed.through(lift)
 
     def expression(self, A: Operand) -> cp.Expression:
         return self.listed.expression(A)

@@ -4,10 +4,13 @@ import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.geometry.psd import log_det
+from metricopt.geometry.lift import Lift
+from metricopt.geometry.linear_map import Entries
+from metricopt.geometry.psd import log_det, log_det_and_inverse
 from metricopt.pieces.affine import Affine
 from metricopt.pieces.base import Growth, Minorant, Piece
 from metricopt.pieces.operand import Operand
+from metricopt.pieces.spectral import TangentLogDet
 
 
 class LogDeterminant(Piece):
@@ -17,6 +20,7 @@ class LogDeterminant(Piece):
     """
 
     log_weight = resolution = 1.0
+    needs_full_rank = smooth = True
 
     def __init__(self, d: int, inverse_prior: Array | None = None) -> None:
         self.level, self.never_negative = float(d), inverse_prior is not None
@@ -25,6 +29,15 @@ class LogDeterminant(Piece):
 
     def value(self, A: Array) -> float:
         return self.trace.value(A) - log_det(A) + self._shift
+
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        value, inverse = log_det_and_inverse(A)
+        return self.trace.value(A) - value + self._shift, self.trace.G - inverse
+
+    def through(self, lift: Lift) -> Piece | None:
+        d = len(self.trace.G)
+        prior = self.trace.G if self.never_negative else None
+        return TangentLogDet(d, Entries.every(d), prior).through(lift)
 
     def expression(self, A: Operand) -> cp.Expression:
         own = -A.log_det()

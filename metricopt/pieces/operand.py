@@ -70,8 +70,7 @@ class Operand:
             if (lengths == 1).all():
                 return self.B
             return cp.symmetric_wrap(cp.multiply(np.outer(lengths, lengths), self.B))
-        every = Entries(d, *np.indices((d, d)).reshape(2, -1))
-        features = every.features(Frame(basis, frame.dual_basis, frame.pattern))
+        features = Entries.every(d).features(Frame(basis, frame.dual_basis, frame.pattern))
         return cp.symmetric_wrap(cp.reshape(features @ self.coordinates, (d, d), order="C"))
 
     def log_det(self) -> cp.Expression:

@@ -20,6 +20,7 @@ class Profile(ABC):
     slopes: tuple[float, float]
     degree: float | None = None
     knee = 0.0
+    takes_negatives = True
     never_negative = True
 
     @abstractmethod
@@ -145,7 +146,7 @@ class Logistic(Profile):
 class NegativeRoot(Profile):
     """-sqrt(z)."""
 
-    slopes, degree, never_negative = (-np.inf, 0.0), 0.5, False
+    slopes, degree, never_negative, takes_negatives = (-np.inf, 0.0), 0.5, False, False
 
     def value(self, z: Array) -> Array:
         return -np.sqrt(np.maximum(z, 0))

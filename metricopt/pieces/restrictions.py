@@ -1,6 +1,7 @@
 """Constraints: on many distances, on a sum of pieces, on the spectrum, and on whole features."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import cvxpy as cp
@@ -8,45 +9,62 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import Distances, Entries, OuterSum, dense
 from metricopt.geometry.psd import balanced_eigh, symmetric_part
 from metricopt.pieces.affine import Affine
-from metricopt.pieces.base import NEAR, NONE, Growth, Minorant, Restriction, Stated, dual_of
+from metricopt.pieces.base import NEAR, NONE, ON, Growth, Minorant, Restriction, Stated, dual_of
 from metricopt.pieces.operand import Operand, row_sizes, unit_of
 from metricopt.pieces.total import Part, Total
 
 
 class Inequalities(Restriction):
-    """map(A) + offset <= 0."""
+    """map(A) + offset <= 0, or == 0."""
 
-    def __init__(self, map: Distances, offset: Array) -> None:
+    def __init__(self, map: Distances, offset: Array, equality: bool = False) -> None:
         self.map, self.offset, self.n_multipliers = map, offset, len(offset)
+        self.equality = equality
+
+    def through(self, lift: Lift) -> "Inequalities":
+        return Inequalities(lift.of_distances(self.map), self.offset, self.equality)
 
     def constraints(self, A: Operand) -> list[cp.Constraint]:
-        return [A.apply(self.map) <= -self.offset]
+        return [self._compared(A.apply(self.map), -self.offset)]
+
+    def _compared(self, left: cp.Expression, right: Array) -> cp.Constraint:
+        return left == right if self.equality else left <= right
 
     def state(self, A: Operand, level: float) -> Stated:
         features = A.features(self.map)
         # A floor that the matrix is far above must not become a row of huge numbers.
         floors = np.maximum(self.offset, row_sizes(features))
         units = unit_of(np.where(self.offset < 0, -self.offset, floors))
-        rows = A.times(features, 1 / units) <= -self.offset / units
+        rows = self._compared(A.times(features, 1 / units), -self.offset / units)
         return Stated(0.0, [rows], lambda factor: level * dual_of(rows) / units)
 
     def violation(self, A: Array, probe: Array) -> float:
         sides = self.map(A)
-        sizes = np.abs(sides) + np.abs(self.map(probe))
-        sizes = np.where(self.offset != 0, np.abs(self.offset), sizes)
-        return float(((sides + self.offset).clip(0) / sizes.clip(1e-300)).max())
+        sizes = self.sizes(A) + (self.offset == 0) * self.sizes(probe)
+        over = np.abs(sides + self.offset) if self.equality else (sides + self.offset).clip(0)
+        return float((over / sizes.clip(1e-300)).max())
 
     def slack(self, multipliers: Array, A: Array) -> Array:
         return -multipliers * (self.map(A) + self.offset)
 
     def settled(self, multipliers: Array, A: Array) -> Array:
-        return multipliers * (self.map(A) + self.offset >= -NEAR * np.abs(self.offset))
+        return multipliers * (self.equality | (self.map(A) + self.offset >= -NEAR * self.sizes(A)))
+
+    def undecided(self, A: Array) -> Array:
+        return self.equality | (self.map(A) + self.offset >= -ON * self.sizes(A))
+
+    def sizes(self, A: Array) -> Array:
+        """Of each row: its bound or, if that is zero, its sides."""
+        sides = replace(self.map, mix=abs(self.map.mix))(A)
+        return np.abs(np.where(self.offset != 0, self.offset, sides))
 
     def limits(self) -> tuple[Array, Array]:
-        return np.zeros(self.n_multipliers), np.full(self.n_multipliers, np.inf)
+        high = np.full(self.n_multipliers, np.inf)
+        return -high if self.equality else np.zeros(self.n_multipliers), high
 
     def minorant(self, multipliers: Array, scale: Array) -> Minorant:
         slope, gains = self.map.outer_sum(multipliers, scale), multipliers * self.offset
@@ -76,7 +94,11 @@ class Limit(Restriction):
 
     def __init__(self, excess: Total, equality: bool = False) -> None:
         self.excess, self.equality, self.n_multipliers = excess, equality, 1 + excess.n_multipliers
-        self.room, self.needs_full_rank = -excess.constant, bool(excess.log_weight)
+        self.room, self.needs_full_rank = -excess.constant, excess.needs_full_rank
+
+    def through(self, lift: Lift) -> "Limit | None":
+        excess = self.excess.through(lift)
+        return None if excess is None else Limit(excess, self.equality)
 
     def constraints(self, A: Operand) -> list[cp.Constraint]:
         return [self._compared(self.excess.expression(A) + self.excess.constant_expression())]
@@ -89,7 +111,7 @@ class Limit(Restriction):
 
     def state(self, A: Operand, level: float) -> Stated:
         typical = A.frame.matrix(A.frame.identity)
-        size = self._size(typical, 0 * typical)
+        size = self.size(typical, 0 * typical)
         if not self.equality and (value := self.excess.value(typical)) < 0:
             size = max(size, -value)  # As for a floor of `Inequalities`.
         unit = float(unit_of(size))
@@ -102,7 +124,7 @@ class Limit(Restriction):
 
         return Stated(0.0, [row, *inner.constraints], multipliers)
 
-    def _size(self, A: Array, probe: Array) -> float:
+    def size(self, A: Array, probe: Array) -> float:
         """The bound, unless it is zero or is lost among the numbers that it is compared with."""
         sides = 0.0
         for part in self.excess.active:
@@ -134,7 +156,7 @@ class Limit(Restriction):
     def violation(self, A: Array, probe: Array) -> float:
         over = self.excess.value(A) - self.room
         over = abs(over) if self.equality else np.maximum(over, 0.0)
-        return float(over and over / max(self._size(A, probe), 1e-300))
+        return float(over and over / max(self.size(A, probe), 1e-300))
 
     def slack(self, multipliers: Array, A: Array) -> Array:
         return multipliers[:1] * (multipliers[0] and self.room - self.excess.value(A))
@@ -143,9 +165,16 @@ class Limit(Restriction):
         return np.array(multipliers[0])
 
     def settled(self, multipliers: Array, A: Array) -> Array:
-        slack = self.excess.value(A) - self.room < -NEAR * self._size(A, 0 * A)
+        slack = self.excess.value(A) - self.room < -NEAR * self.size(A, 0 * A)
         own = 0.0 if slack and not self.equality else multipliers[0]
         return np.append(own, self.excess.settled(multipliers[1:], A))
+
+    def tangent(self, A: Array) -> Array:
+        return np.append(0.0, self.excess.tangent(A))
+
+    def undecided(self, A: Array) -> Array:
+        binding = self.equality or self.excess.value(A) - self.room >= -ON * self.size(A, 0 * A)
+        return np.arange(self.n_multipliers) < binding
 
     def neutral(self) -> Array:
         return np.append(0.0, self.excess.neutral())
@@ -195,7 +224,7 @@ class SpectrumBounds(Restriction):
         self.d, self.needs_full_rank = d, bool(lower)
         self.sides = [(s, bound) for s, bound in ((1.0, lower), (-1.0, upper)) if bound is not None]
         self.n_multipliers = len(self.sides) * d * d
-        self._entries = Entries(d, *np.indices((d, d)).reshape(2, -1))
+        self._entries = Entries.every(d)
 
     def _each(self, multipliers: Array) -> Iterator[tuple[float, float, Array]]:
         for side, Y in zip(self.sides, multipliers.reshape(-1, self.d, self.d), strict=True):
@@ -264,6 +293,12 @@ class ZeroRows(Restriction):
 
     def __init__(self, features: Array) -> None:
         self.zero_rows = features
+
+    def through(self, lift: Lift) -> "ZeroRows | None":
+        rows = np.vstack([T[self.zero_rows] for weight, T in lift.parts if weight])
+        if not lift.positive or (np.count_nonzero(rows, axis=1) > 1).any():
+            return None
+        return ZeroRows(np.flatnonzero(rows.any(axis=0)))
 
     def constraints(self, A: Operand) -> list[cp.Constraint]:
         return [A.matrix()[self.zero_rows, :] == 0] if len(self.zero_rows) else []

@@ -5,6 +5,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import Distances, OuterSum
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated, dual_of
 from metricopt.pieces.operand import Operand, row_sizes, unit_of
@@ -17,10 +18,10 @@ class RootGaps(Piece):
     A summand is the largest p a - p b / (1 - p) for p in [0, 1), and the multipliers are the p.
     """
 
-    never_negative = True
+    never_negative = smooth = True
 
-    def __init__(self, near: Array, far: Array, weights: Array) -> None:
-        self.near, self.far, self.weights = Distances.of(near), Distances.of(far), weights
+    def __init__(self, near: Distances, far: Distances, weights: Array) -> None:
+        self.near, self.far, self.weights = near, far, weights
         self.n_multipliers = len(weights)
 
     def roots(self, A: Array) -> tuple[Array, Array]:
@@ -30,8 +31,9 @@ class RootGaps(Piece):
         a, b = self.roots(A)
         return float(self.weights @ np.maximum(a - b, 0) ** 2)
 
-    def gradient(self, A: Array) -> Array:
-        return self.minorant(self.admissible(self.tangent(A)), np.ones(len(A))).slope.matrix()
+    def through(self, lift: Lift) -> "RootGaps | None":
+        near, far = lift.of_distances(self.near), lift.of_distances(self.far)
+        return RootGaps(near, far, self.weights) if lift.positive else None
 
     def expression(self, A: Operand) -> cp.Expression:
         # (sqrt(s) - sqrt(b))^2, minimised over s >= a, with the root as a geometric mean.
@@ -67,8 +69,8 @@ class RootGaps(Piece):
         return (self.near.features(frame) - far) * self.weights[:, None]
 
     def growth(self, level: float, d: int) -> Growth:
-        shares = np.sqrt(self.weights / (4 * level))[:, None]
-        return Growth([self.near.vectors * shares, self.far.vectors * shares])
+        shares, ones = self.weights / (4 * level), np.ones(d)
+        return Growth([side.outer_sum(shares, ones).root() for side in (self.near, self.far)])
 
     def spread(self) -> Array:
         return self.far.spread()

@@ -5,7 +5,8 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
-from metricopt.geometry.linear_map import Entries, dense
+from metricopt.geometry.lift import Lift
+from metricopt.geometry.linear_map import Entries, LinearMap, dense
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated
 from metricopt.pieces.operand import Operand, unit_of
 
@@ -15,18 +16,24 @@ class RowNorms(Piece):
 
     never_negative = True
 
-    def __init__(self, d: int) -> None:
-        self.d, self.n_multipliers = d, d * d
-        self.map = Entries(d, *np.indices((d, d)).reshape(2, -1))
+    def __init__(self, d: int, entries: LinearMap | None = None) -> None:
+        self.d, self.n_multipliers, self.map = d, d * d, entries or Entries.every(d)
+
+    def through(self, lift: Lift) -> "RowNorms":
+        return RowNorms(self.d, lift.of_map(self.map))
+
+    def rows(self, A: Array) -> Array:
+        return self.map(A).reshape(self.d, self.d)
 
     def value(self, A: Array) -> float:
-        return float(np.linalg.norm(A, axis=1).sum())
+        return float(np.linalg.norm(self.rows(A), axis=1).sum())
 
     def expression(self, A: Operand) -> cp.Expression:
-        return cp.sum(cp.norm(A.matrix(), 2, axis=1))
+        return cp.sum(cp.norm(cp.reshape(A.apply(self.map), (self.d,) * 2, order="C"), 2, axis=1))
 
     def state(self, A: Operand, level: float) -> Stated:
-        d, units = self.d, unit_of(A.scale * A.scale.max())
+        d, squares = self.d, np.abs(self.rows(np.diag(A.scale**2)).diagonal())
+        units = unit_of(np.sqrt(squares * squares.max()))
         rows = cp.reshape(A.times(A.features(self.map), 1 / units.repeat(d)), (d, d), order="F")
         lengths, weights = cp.Variable(d), units / level
         cones = cp.SOC(lengths, rows, axis=0)
@@ -40,6 +47,7 @@ class RowNorms(Piece):
         return Stated(weights @ lengths, [cones], multipliers)
 
     def tangent(self, A: Array) -> Array:
+        A = self.rows(A)
         lengths = np.linalg.norm(A, axis=1, keepdims=True)
         return np.where(lengths > 0, A / np.where(lengths > 0, lengths, 1), np.eye(self.d)).ravel()
 
@@ -62,4 +70,4 @@ class RowNorms(Piece):
         return (features - full[:, :, None] * outward[:, None]).reshape(self.d**2, -1)
 
     def growth(self, level: float, d: int) -> Growth:
-        return Growth([np.eye(d) / np.sqrt(level)])
+        return Growth([self.map.outer_sum(self.neutral() / level, np.ones(d)).root()])

@@ -8,10 +8,11 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
+from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import Entries, LinearMap, dense
-from metricopt.pieces.base import NEAR, Growth, Minorant, Piece, Stated, dual_of
+from metricopt.pieces.base import NEAR, ON, Growth, Minorant, Piece, Stated, dual_of
 from metricopt.pieces.operand import Operand, row_sizes, unit_of
-from metricopt.pieces.profiles import ABSOLUTE, Profile
+from metricopt.pieces.profiles import ABSOLUTE, SQUARE, Profile
 
 
 class Separable(Piece):
@@ -34,6 +35,7 @@ class Separable(Piece):
         self.offset = checks.array(offset.value if symbolic else offset, "offset", (len(map),))  # type: ignore[union-attr]
         self._margins = np.abs(self.offset - profile.knee)
         self._offset = offset if symbolic else self.offset
+        self.smooth = profile.degree != 1
         self.n_multipliers, self.never_negative = len(map), profile.never_negative
 
     def parameters(self) -> list[cp.Parameter]:
@@ -46,8 +48,15 @@ class Separable(Piece):
         values = self.profile.value(self.arguments(A))
         return float(self.weights @ np.where(self.weights > 0, values, 0))
 
-    def gradient(self, A: Array) -> Array:
-        return self.map.adjoint(self.weights * self.tangent(A))
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        z, used = self.arguments(A), self.weights > 0
+        values, slopes = (np.where(used, f(z), 0) for f in (self.profile.value, self.profile.slope))
+        return float(self.weights @ values), self.map.adjoint(self.weights * slopes)
+
+    def through(self, lift: Lift) -> "Separable | None":
+        if not (lift.positive or self.profile.takes_negatives):
+            return None
+        return Separable(self.profile, lift.of_map(self.map), self._offset, self.weights)
 
     def expression(self, A: Operand) -> cp.Expression:
         return self.profile.total(A.apply(self.map) + self._offset, self.weights)
@@ -76,6 +85,16 @@ class Separable(Piece):
         z = self.arguments(A)
         kinked = (self.profile.degree == 1) & (np.abs(z) <= NEAR * np.abs(self.offset))
         return np.where(kinked | (self.profile is ABSOLUTE), multipliers, self.profile.slope(z))
+
+    def undecided(self, A: Array) -> Array:
+        z = np.abs(self.arguments(A))
+        return (z <= ON * np.where(self._margins > 0, self._margins, z.mean())) & (not self.smooth)
+
+    def absorbing(self, multipliers: Array, G: Array) -> tuple[Array, Array]:
+        shares = self.map.preimage(G) if self.profile is SQUARE and self.weights.all() else None
+        if shares is None:
+            return multipliers, G
+        return multipliers + shares / self.weights, G - self.map.adjoint(shares)
 
     def neutral(self) -> Array:
         # A kink at zero is never crossed by a function that keeps its sign on the cone.
@@ -118,13 +137,12 @@ class Separable(Piece):
         total, ones, profile = float(self.weights.sum()), np.ones(d), self.profile
         if not profile.never_negative:
             return Growth(gain=[self.map.outer_sum(self.weights, ones).root()])
-        if isinstance(self.map, Entries):  # Entries off the diagonal are no larger than those on.
-            reach = np.maximum(profile.reach(level / self.weights), self._margins)
-            shares = self.map.signs() / reach
-        else:
-            reach = np.maximum(profile.reach(level / total), self.weights @ self._margins / total)
-            shares = self.weights / total / reach
-        return Growth([self.map.outer_sum(shares, ones).root()])
+        with np.errstate(divide="ignore"):
+            reaches = np.maximum(profile.reach(level / self.weights), self._margins)
+        if (root := self.map.bounding_root(1 / reaches)) is not None:
+            return Growth([root])
+        reach = np.maximum(profile.reach(level / total), self.weights @ self._margins / total)
+        return Growth([self.map.outer_sum(self.weights / total / reach, ones).root()])
 
     def spread(self) -> Array | float:
         return self.map.spread()

@@ -1,7 +1,7 @@
 """A weighted sum of pieces, which is a piece itself."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import cvxpy as cp
@@ -9,6 +9,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame, row_space
+from metricopt.geometry.lift import Lift
 from metricopt.pieces.affine import Affine, Constant
 from metricopt.pieces.base import NONE, Growth, Minorant, Piece, Stated
 from metricopt.pieces.operand import Operand
@@ -41,6 +42,8 @@ class Total(Piece):
         self.active = [part for part in self.parts if part.weight]
         self.n_multipliers = sum(part.piece.n_multipliers for part in self.parts)
         self.affine = all(part.piece.affine for part in self.parts)
+        self.smooth = all(part.piece.smooth for part in self.active)
+        self.needs_full_rank = any(part.piece.needs_full_rank for part in self.active)
         self.constant = sum(part.weight * part.piece.constant for part in self.parts)
         self.log_weight = sum(part.weight * part.piece.log_weight for part in self.parts)
 
@@ -69,6 +72,21 @@ class Total(Piece):
 
     def value(self, A: Array) -> float:
         return float(sum(part.weight * part.piece.value(A) for part in self.active))
+
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        value, gradient = 0.0, np.zeros_like(A)
+        for part in self.active:
+            own, G = part.piece.value_and_gradient(A)
+            value, gradient = value + part.weight * own, gradient + part.weight * G
+        return value, gradient
+
+    def through(self, lift: Lift) -> "Total | None":
+        parts = []
+        for part in self.parts:
+            if (piece := part.piece.through(lift)) is None:
+                return None
+            parts.append(replace(part, piece=piece))
+        return Total(parts)
 
     def parameters(self) -> list[cp.Parameter]:
         symbols = (part.symbol for part in self.parts if part.symbol is not None)
@@ -105,6 +123,15 @@ class Total(Piece):
 
     def settled(self, multipliers: Array, A: Array) -> Array:
         return _joined(part.piece.settled(own, A) for part, own in self.split(multipliers))
+
+    def absorbing(self, multipliers: Array, G: Array) -> tuple[Array, Array]:
+        found = []
+        for part, own in self.split(multipliers):
+            if part.weight:
+                own, rest = part.piece.absorbing(own, G / part.weight)
+                G = part.weight * rest
+            found.append(own)
+        return _joined(found), G
 
     def neutral(self) -> Array:
         return _joined(part.piece.neutral() for part in self.parts)

@@ -13,6 +13,7 @@ from metricopt.forms.program import Program, Size
 from metricopt.solvers.barrier import BarrierSolver
 from metricopt.solvers.bridge import CvxpySolver, estimated_seconds
 from metricopt.solvers.eigen import EigenSolver
+from metricopt.solvers.factored import FactoredSolver
 from metricopt.solvers.newton import NewtonSolver
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
 from metricopt.solvers.screening import ScreeningSolver
@@ -20,7 +21,13 @@ from metricopt.solvers.settings import Options
 
 _STRUCTURED: dict[str, FormSolver] = {
     solver.name: solver
-    for solver in (NewtonSolver(), EigenSolver(), BarrierSolver(), ScreeningSolver())
+    for solver in (
+        NewtonSolver(),
+        EigenSolver(),
+        BarrierSolver(),
+        ScreeningSolver(),
+        FactoredSolver(),
+    )
 }
 # "auto" keeps to what is always installed, so that its answers are the same everywhere.
 _DEPENDENCIES = "HIGHS", "CLARABEL", "SCS", "OSQP"

@@ -6,11 +6,7 @@ from scipy import optimize
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
 from metricopt.geometry.frame import Frame
-from metricopt.pieces.affine import Affine
 from metricopt.pieces.hinges import AnyHinges
-from metricopt.pieces.log_determinant import LogDeterminant
-from metricopt.pieces.root_gaps import RootGaps
-from metricopt.pieces.separable import Separable
 from metricopt.pieces.total import Total
 
 
@@ -21,18 +17,8 @@ def smoothed(objective: Total, A: Array, smoothing: float) -> tuple[float, Array
         piece = part.piece
         if isinstance(piece, AnyHinges):
             own, G, _ = piece.sweep(A, smoothing * (piece.margin or 1.0))
-        elif isinstance(piece, Affine):
-            own, G = piece.value(A), piece.G
-        elif isinstance(piece, LogDeterminant):
-            own = piece.trace.value(A) - np.linalg.slogdet(A)[1]
-            G = piece.trace.G - np.linalg.pinv(A, hermitian=True)
-        elif isinstance(piece, Separable | RootGaps):
-            own, G = piece.value(A), piece.gradient(A)
         else:
-            own, G = (
-                piece.value(A),
-                piece.minorant(piece.tangent(A), np.ones(len(A))).slope.matrix(),
-            )
+            own, G = piece.value_and_gradient(A)
         value, gradient = value + part.weight * own, gradient + part.weight * G
     return value, gradient
 

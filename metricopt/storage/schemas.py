@@ -137,7 +137,7 @@ _SVR_SOLUTION = {**_SOLUTION, **_same("beta", "intercept")}
 _METRIC_SOLUTION = {
     **_SOLUTION,
     "matrix": "A",
-    **_same("term_values", "multipliers", "variables", "basis_weights", "dual"),
+    **_same("term_values", "multipliers", "variables", "basis_weights", "dual", "cone_multiplier"),
 }
 PARTS = (
     Schema(

@@ -1,22 +1,27 @@
 """Terms, the algebra that combines them, and the constraints that comparing them makes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.expressions.leaf import Leaf
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
+from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.pieces import affine
 from metricopt.pieces.base import Piece, Restriction
 from metricopt.pieces.operand import Operand
+from metricopt.pieces.oracle import Oracle
 from metricopt.pieces.restrictions import Limit
 from metricopt.pieces.total import Part, Total
+from metricopt.terms.stack import Place
+from metricopt.terms.target import Target
 from metricopt.terms.trust import inherits_piece, is_ours
 
 Weight: TypeAlias = float | cp.Expression  # The expression is a scalar one, of parameters.
@@ -37,6 +42,8 @@ class _Function:
     n_features: int | None = None  # None if any size will do.
     function: Callable[[cp.Expression], Any] | None = None
     name = "unnamed"
+    target: Target | None = None  # The matrix that `on` gave it, in place of the problem's.
+    plain: Any = None  # The CVXPY object that it stands for, if it takes no matrix.
 
     def __init__(
         self, function: Callable[[cp.Expression], Any] | None = None, name: str | None = None
@@ -49,6 +56,49 @@ class _Function:
 
     def __repr__(self) -> str:
         return self.name
+
+    def on(self, matrix: cp.Expression | Sequence[cp.Expression], *, groups: Any = None) -> Self:
+        """The same, as a function of a `MetricVariable` or an affine expression of such.
+
+        With a list of matrices and ``groups``, a label for each row, a pair is measured by the
+        matrix of its second row's group. The matrices are in the order of the sorted labels.
+        """
+        return self.aimed(Target.of(matrix, groups))
+
+    def aimed(self, target: Target) -> Self:
+        if self.plain is not None or isinstance(self, Constant):
+            return self
+        if self.target is not None:
+            raise InputError(f"{self!r} is already on {self.target.name}. Call .on() only once.")
+        require_size(self, target.d)
+        if target.general and self.function is None and self.general_piece(target.d) is None:
+            raise InputError(
+                f"{self!r} is for symmetric matrices, and {target.name} is not one. Use "
+                ".on((W + W.T) / 2), or a term such as mo.SimilarityHinge or mo.Frobenius."
+            )
+        own = self if target.codes is None else self.grouped(target)
+        return own.changed(target=target, name=f"{self.name} of {target.name}")
+
+    def changed(self, **attributes: object) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, **attributes)
+        return twin
+
+    def grouped(self, target: Target) -> Self:
+        """The same function of the target's matrices, as the blocks of one."""
+        raise InputError(f"{self!r} does not measure pairs of rows, so it takes no groups.")
+
+    def general_piece(self, d: int) -> Piece | None:
+        """As a function of a general matrix W, a piece on [[., W], [W', .]]."""
+        return None
+
+    def symbols(self) -> list[Leaf]:
+        """The CVXPY parameters and variables among its margins, bounds and weights."""
+        return []
+
+    def leaves(self) -> list["_Function"]:
+        """The single terms or constraints that it is made of."""
+        return [self]
 
     def __getstate__(self) -> tuple[dict[str, Any], int]:
         return self.__dict__, ID_COUNTER.count
@@ -74,7 +124,29 @@ class Term(_Function):
         From the CVXPY matrix to a scalar CVXPY expression. It may use extra variables.
     name : str, optional
         The key in ``solution.term_values``.
+    gradient : callable, optional
+        From a NumPy matrix to the function's gradient there.
+    prox : callable, optional
+        From a symmetric V and a step to the minimiser of step * function(A) + |A - V|^2 / 2.
+        Either one lets the structured solvers take the term. Neither is believed unchecked.
     """
+
+    gradient: Callable[[Array], Array] | None = None
+    prox: Callable[[Array, float], Array] | None = None
+
+    def __init__(
+        self,
+        function: Callable[[cp.Expression], Any] | None = None,
+        name: str | None = None,
+        *,
+        gradient: Callable[[Array], Array] | None = None,
+        prox: Callable[[Array, float], Array] | None = None,
+    ) -> None:
+        super().__init__(function, name)
+        given = {key: each for key, each in (("gradient", gradient), ("prox", prox)) if each}
+        if given and (len(given) > 1 or function is None or not all(map(callable, given.values()))):
+            raise InputError("Give a term its function, and one function as gradient= or prox=.")
+        self.__dict__.update(given)
 
     __array_ufunc__ = None
     __hash__ = object.__hash__
@@ -93,30 +165,57 @@ class Term(_Function):
         """The definition: ``function(A)``, or else the expression of `piece`."""
         if self.function is not None:
             return self.function(A)
+        if self.symbols():
+            return self.symbolic(A)
         piece = self.piece(A.shape[0])
         if piece is None:
             raise InputError(f"{type(self).__name__} must define expression(A) or piece(d).")
         own = piece.expression(Operand.plain(A))
         return own + piece.constant if piece.constant else own
 
+    def symbolic(self, A: cp.Expression) -> cp.Expression:
+        """`expression` in its `symbols`, where `piece` has their present values."""
+        raise NotImplementedError
+
+    def applied(self, A: cp.Expression) -> cp.Expression:
+        """`expression` of its own matrix if it has one, and otherwise of A."""
+        if self.target is None:
+            return self.expression(A)
+        piece = self.general_piece(self.target.d) if self.target.general else None
+        if piece is None or self.function is not None:
+            return self.expression(self.target.matrix)
+        if self.symbols():
+            return self.symbolic(self.target.matrix)
+        return piece.expression(Operand.plain(self.target.embedded))
+
+    def piece_at(self, place: Place) -> Piece | None:
+        """`piece`, as a function of the matrix that holds all of a problem's variables."""
+        if self.plain is not None:
+            return place.stack.linear(self.plain)
+        return place.embed((self.general_piece if place.general else self.piece)(place.d))
+
     def piece(self, d: int) -> Piece | None:
         """The same function of a d x d matrix as one of `metricopt.pieces`, if it is one."""
-        return None
+        if self.function is None or not (self.gradient or self.prox):
+            return None
+        return Oracle(d, self.name, self.function, self.gradient, self.prox)
 
     def parts(self) -> list[tuple[Weight, "Term"]]:
         return [(1.0, self)]
 
     def named(self, name: str) -> "Term":
         """The same term under another name."""
-        renamed = object.__new__(type(self))
-        renamed.__dict__.update(self.__dict__, name=str(name))
-        return renamed
+        return self.changed(name=str(name))
 
     def __call__(self, A: Any) -> Any:
         if isinstance(A, cp.Expression):
             return self.expression(A)
         A = np.asarray(A, dtype=float)
+        if any(each.target for each in self.leaves()):
+            raise InputError(f"{self!r} has its own matrix. Evaluate the term before .on().")
         self.require_size(len(A))
+        for symbol in self.symbols():
+            current(symbol[(0,) * symbol.ndim] if symbol.ndim else symbol)
         piece = exact_piece(self, len(A))
         if piece is not None:
             return piece.value(A) + piece.constant
@@ -190,7 +289,18 @@ class Sum(Term):
         labels = (f"{_label(weight)} * {term.name}" for weight, term in parts)
         short = (label.removeprefix("1 * ").removesuffix(" * 1") for label in labels)
         self.name = name or " + ".join(short) or "0"
-        self.n_features = next(filter(None, (term.n_features for _, term in parts)), None)
+        sizes = (term.n_features for _, term in parts if term.target is None)
+        self.n_features = next(filter(None, sizes), None)
+
+    def aimed(self, target: Target) -> Self:
+        parts = [(weight, term.aimed(target)) for weight, term in self.summands]
+        return type(self)(parts, f"{self.name} of {target.name}" if self._whole else None)
+
+    def symbols(self) -> list[Leaf]:
+        return [each for _, term in self.summands for each in term.symbols()]
+
+    def leaves(self) -> list[_Function]:
+        return [each for _, term in self.summands for each in term.leaves()]
 
     def parts(self) -> list[tuple[Weight, Term]]:
         return [(1.0, self)] if self._whole else list(self.summands)
@@ -205,12 +315,18 @@ class Sum(Term):
             term.require_size(d)
 
     def expression(self, A: cp.Expression) -> cp.Expression:
-        return sum((weight * term.expression(A) for weight, term in self.summands), cp.Constant(0))
+        return sum((weight * term.applied(A) for weight, term in self.summands), cp.Constant(0))
 
     def piece(self, d: int) -> Total | None:
+        return self._total(lambda term: exact_piece(term, d))
+
+    def piece_at(self, place: Place) -> Total | None:
+        return self._total(lambda term: exact_piece_at(term, place))
+
+    def _total(self, piece_of: Callable[[Term], Piece | None]) -> Total | None:
         parts = []
         for weight, term in self.summands:
-            piece = exact_piece(term, d)
+            piece = piece_of(term)
             if piece is None or not is_convex(weight, piece):
                 return None
             parts.append(weighted(weight, piece))
@@ -219,9 +335,20 @@ class Sum(Term):
 
 def exact_piece(term: Term, d: int) -> Piece | None:
     """The term's piece, if its expression is made from it, so that the two cannot disagree."""
-    derived = getattr(term.expression, "__func__", None) in (Term.expression, Sum.expression)
-    piece = term.piece(d) if derived and term.function is None else None
+    piece = term.piece(d) if _is_derived(term) and term.target is None else None
     return piece if piece is not None and is_ours(piece) else None
+
+
+def exact_piece_at(term: Term, place: Place) -> Piece | None:
+    """The same in a stack. ``place`` is that of the problem's own matrix."""
+    own = term.target.place_in(place.stack) if term.target else place
+    piece = term.piece_at(own) if own and (_is_derived(term) or term.plain is not None) else None
+    return piece if piece is not None and is_ours(piece) else None
+
+
+def _is_derived(term: Term) -> bool:
+    derived = getattr(term.expression, "__func__", None) in (Term.expression, Sum.expression)
+    return derived and term.function is None
 
 
 def claimed_piece(term: Term, d: int) -> Piece | None:
@@ -262,7 +389,9 @@ def as_term(value: Any) -> Term:
     if is_plain(value):
         if not value.variables() and not value.parameters() and value.is_scalar():
             return as_term(float(value.value))
-        return Term(lambda A: value, str(value)) if value.variables() else Constant(1.0) * value
+        if not value.variables():
+            return Constant(1.0) * value
+        return Term(lambda A: value, str(value)).changed(plain=value)
     if isinstance(value, AddExpression):
         return sum(map(as_term, value.args), Sum([]))
     if isinstance(value, cp.multiply):
@@ -281,7 +410,7 @@ def as_term(value: Any) -> Term:
 
 
 def require_size(item: _Function, d: int) -> None:
-    if item.n_features not in (None, d):
+    if item.target is None and item.n_features not in (None, d):
         raise InputError(
             f"{item!r} is for {item.n_features} features, but the matrix has n_features={d}. "
             "Build every term from the same columns."
@@ -302,6 +431,8 @@ class Constraint(_Function):
     def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
         """The definition: ``function(A)``, or else the constraints of `piece`."""
         if self.function is None:
+            if self.symbols():
+                return self.symbolic(A)
             piece = self.piece(A.shape[0])
             if piece is None:
                 raise InputError(f"{type(self).__name__} must define constraints(A).")
@@ -311,12 +442,24 @@ class Constraint(_Function):
         return [
             each
             for item in items
-            for each in (item.constraints(A) if isinstance(item, Constraint) else [item])
+            for each in (item.applied(A) if isinstance(item, Constraint) else [item])
         ]
 
     def piece(self, d: int) -> Restriction | None:
         """The same constraint on a d x d matrix as a piece, if it is a built-in one."""
         return None
+
+    def symbolic(self, A: cp.Expression) -> list[cp.Constraint]:
+        """`constraints` in its `symbols`, where `piece` has their present values."""
+        raise NotImplementedError
+
+    def applied(self, A: cp.Expression) -> list[cp.Constraint]:
+        """`constraints` on its own matrix if it has one, and otherwise on A."""
+        return self.constraints(A if self.target is None else self.target.matrix)
+
+    def piece_at(self, place: Place) -> Restriction | None:
+        """`piece`, on the matrix that holds all of a problem's variables."""
+        return place.embed(self.piece(place.d))  # type: ignore[return-value]
 
     def __bool__(self) -> bool:
         raise InputError(
@@ -330,18 +473,31 @@ class Comparison(Constraint):
     def __init__(self, left: Term, relation: str, right: Any) -> None:
         self.left, self.relation, self.right = left, relation, as_term(right)
         self.name = f"{left.name} {relation} {self.right.name}"
-        sizes = (term.n_features for _, term in self.left.parts() + self.right.parts())
-        self.n_features = next(filter(None, sizes), None)
+        self._excess = self.right - self.left if relation == ">=" else self.left - self.right
+        self.n_features = self._excess.n_features
+
+    def aimed(self, target: Target) -> Self:
+        return type(self)(self.left.aimed(target), self.relation, self.right.aimed(target))
+
+    def symbols(self) -> list[Leaf]:
+        return self._excess.symbols()
+
+    def leaves(self) -> list[_Function]:
+        return self._excess.leaves()
 
     def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
-        left, right = self.left.expression(A), self.right.expression(A)
+        left, right = self.left.applied(A), self.right.applied(A)
         if self.relation == "==":
             return [left == right]
         return [left <= right if self.relation == "<=" else left >= right]
 
     def piece(self, d: int) -> Limit | None:
-        excess = self.right - self.left if self.relation == ">=" else self.left - self.right
-        total = exact_piece(excess, d)
+        return self._limit(exact_piece(self._excess, d))
+
+    def piece_at(self, place: Place) -> Limit | None:
+        return self._limit(exact_piece_at(self._excess, place))
+
+    def _limit(self, total: Piece | None) -> Limit | None:
         if not isinstance(total, Total) or self.relation == "==" and not total.affine:
             return None
         return Limit(total, self.relation == "==")
@@ -349,6 +505,17 @@ class Comparison(Constraint):
 
 def exact_restriction(constraint: Constraint, d: int) -> Restriction | None:
     """As `exact_piece`. Other constraints are judged by their CVXPY form alone."""
-    derived = is_ours(getattr(constraint.constraints, "__func__", None))
-    derived &= constraint.function is None and is_ours(getattr(constraint.piece, "__func__", None))
-    return constraint.piece(d) if derived else None
+    return constraint.piece(d) if _is_built_in(constraint) and not constraint.target else None
+
+
+def exact_restriction_at(constraint: Constraint, place: Place) -> Restriction | None:
+    """As `exact_piece_at`."""
+    own = constraint.target.place_in(place.stack) if constraint.target else place
+    return constraint.piece_at(own) if own and _is_built_in(constraint) else None
+
+
+def _is_built_in(constraint: Constraint) -> bool:
+    methods = (
+        getattr(each, "__func__", None) for each in (constraint.constraints, constraint.piece)
+    )
+    return constraint.function is None and all(map(is_ours, methods))

@@ -99,4 +99,6 @@ class RootHinge(_Stored):
             self._pieces.append(Scatter(near[~apart] * np.sqrt(weights[~apart])[:, None]))
         used = apart & near.any(axis=1) & (weights > 0)
         if used.any():
-            self._pieces.append(RootGaps(near[used], far[used], weights[used]))
+            self._pieces.append(
+                RootGaps(*(Distances.of(V[used]) for V in (near, far)), weights[used])
+            )

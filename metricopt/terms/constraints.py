@@ -1,54 +1,89 @@
 """Constraints that are not a comparison of terms."""
 
 from collections.abc import Iterable
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.expressions.leaf import Leaf
 from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InfeasibleError, InputError
-from metricopt.geometry.linear_map import Distances
 from metricopt.pieces.base import Restriction
+from metricopt.pieces.operand import Operand
 from metricopt.pieces.rescaled import InRawUnits
 from metricopt.pieces.restrictions import Inequalities, SpectrumBounds, ZeroRows
 from metricopt.supervision.pairs import Pairs
 from metricopt.terms.base import Comparison, Constraint, Term, as_term, exact_restriction, is_plain
-from metricopt.terms.distances import differences
-from metricopt.terms.losses import supervised_rows
+from metricopt.terms.losses import pair_distances, supervised_rows
+from metricopt.terms.quantities import joined, present, quantity, symbols_of
+from metricopt.terms.stack import Place
+from metricopt.terms.target import Target
 
 
 class DistanceBounds(Constraint):
     """Squared distances are at most ``upper`` if similar, and at least ``lower`` if dissimilar.
 
-    Either bound may be left out. The multipliers list the similar pairs first.
+    Either bound may be left out. The multipliers list the similar pairs first. In place of both,
+    ``equal`` fixes the squared distances of the similar pairs. Each is a number, an array with one
+    for each pair, or a CVXPY parameter or variable.
     """
 
     def __init__(
-        self, X: ArrayLike, pairs: Pairs, *, upper: float | None = None, lower: float | None = None
+        self,
+        X: ArrayLike,
+        pairs: Pairs,
+        *,
+        upper: ArrayLike | cp.Expression | None = None,
+        lower: ArrayLike | cp.Expression | None = None,
+        equal: ArrayLike | cp.Expression | None = None,
     ) -> None:
         X = supervised_rows(X, pairs, Pairs)
-        self.name, self.n_features = "distance bounds", X.shape[1]
-        similar = pairs.similar[: 0 if upper is None else None]
-        dissimilar = pairs.dissimilar[: 0 if lower is None else None]
-        counts = [len(similar), len(dissimilar)]
-        if not sum(counts):
-            raise InputError("Give upper with similar pairs, or lower with dissimilar pairs.")
-        upper = checks.number(upper or 0, "upper", zero=True)
-        lower = checks.number(lower or 0, "lower", zero=True)
-        identical = dissimilar[~differences(X, dissimilar).any(axis=1)]
-        if lower and len(identical):
-            raise InfeasibleError(
-                f"The dissimilar pair {tuple(identical[0].tolist())} joins identical points, which "
-                "no metric separates. Remove the pair, or use the soft mo.Push."
+        self.name, self.n_features, self._equal = "distance bounds", X.shape[1], equal is not None
+        if self._equal and (upper is not None or lower is not None):
+            raise InputError("Give equal alone, and upper or lower in a second DistanceBounds.")
+        sides = [
+            (indices, sign, quantity(bound, name, len(indices)))
+            for indices, sign, name, bound in (
+                (pairs.similar, 1.0, "equal", equal),
+                (pairs.similar, 1.0, "upper", upper),
+                (pairs.dissimilar, -1.0, "lower", lower),
             )
-        V = differences(X, np.vstack([similar, dissimilar]))
-        distances = Distances.of(V, np.repeat([1.0, -1.0], counts))
-        self._piece = Inequalities(distances, np.repeat([-upper, lower], counts))
+            if bound is not None and len(indices)
+        ]
+        if not sides:
+            raise InputError("Give upper with similar pairs, or lower with dissimilar pairs.")
+        listed = np.vstack([indices for indices, _, _ in sides])
+        signs = np.concatenate([np.full(len(indices), sign) for indices, sign, _ in sides])
+        self._distances = pair_distances(X, listed, signs)
+        self._offset = joined([-sign * bound for _, sign, bound in sides])
+        identical = ~self._distances.vectors.any(axis=1) & (present(self._offset) > 0)
+        if identical.any() and not self.symbols():
+            raise InfeasibleError(
+                f"The dissimilar pair {tuple(listed[identical][0].tolist())} joins identical "
+                "points, which no metric separates. Remove the pair, or use the soft mo.Push."
+            )
 
-    def piece(self, d: int) -> Restriction:
-        return self._piece
+    def symbols(self) -> list[Leaf]:
+        return symbols_of(self._offset)
+
+    def symbolic(self, A: cp.Expression) -> list[cp.Constraint]:
+        sides = Operand.plain(A).apply(self._distances)
+        return [sides == -self._offset if self._equal else sides <= -self._offset]
+
+    def piece(self, d: int) -> Restriction | None:
+        if any(isinstance(each, cp.Variable) for each in self.symbols()):
+            return None
+        return Inequalities(self._distances, present(self._offset), self._equal)
+
+    def piece_at(self, place: Place) -> Restriction | None:
+        rows = place.rows(self._distances, self._offset)
+        return rows and Inequalities(*rows, self._equal)
+
+    def grouped(self, target: Target) -> Self:
+        return self.changed(_distances=target.spread(self._distances, self.name))
 
 
 class EigenvalueBounds(Constraint):
@@ -85,6 +120,9 @@ class Rescaled(Constraint):
         self.inner, self.scale = constraint, scale
         self.name, self.n_features = constraint.name, constraint.n_features
 
+    def symbols(self) -> list[Leaf]:
+        return [each for each in self.inner.symbols() if isinstance(each, cp.Parameter)]
+
     def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
         raw = cp.multiply(1 / np.outer(self.scale, self.scale), A)
         return self.inner.constraints(cp.symmetric_wrap(raw))
@@ -106,7 +144,7 @@ def _as_constraint(value: object) -> Constraint:
         return value
     if isinstance(value, cp.Constraint):
         if all(map(is_plain, value.args)):
-            return Constraint(lambda A: value, str(value))
+            return Constraint(lambda A: value, str(value)).changed(plain=value)
         relation = "==" if isinstance(value, cp.constraints.Equality) else "<="
         return Comparison(as_term(value.args[0]), relation, value.args[1])
     if callable(value) and not isinstance(value, Term):

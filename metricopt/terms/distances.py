@@ -27,6 +27,8 @@ def squared_distances(
     """
     if hasattr(pairs, "n_samples"):
         raise InputError("pairs must be index pairs; pass pairs.similar or pairs.dissimilar.")
+    if isinstance(A, cp.Constant):
+        return cp.Constant(squared_distances(A.value, X, pairs))
     symbolic = isinstance(A, cp.Expression)
     matrix: cp.Expression = A if symbolic else checks.array(A, "A", (None, None))
     rows = checks.array(X, "X", (None, matrix.shape[0]))

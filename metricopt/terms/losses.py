@@ -1,28 +1,33 @@
 """Losses on pairs, triplets and quadruplets. Below, q is a squared distance under A.
 
 Every loss takes ``weights``, one for each pair or tuple that it uses, and ``reduction``: "mean"
-(weighted) or "sum".
+(weighted) or "sum". Margins, thresholds and weights may be arrays or CVXPY parameters, and the first
+two may be CVXPY variables.
 """
 
+from numbers import Real
+
+import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
-from metricopt.errors import InputError
+from metricopt.errors import InputError, NonConvexError
 from metricopt.geometry.linear_map import Distances
 from metricopt.pieces import profiles
 from metricopt.pieces.affine import Scatter
 from metricopt.pieces.base import Piece
-from metricopt.pieces.hinges import AnyHinges, Hinges, ImpliedHinges
-from metricopt.pieces.separable import Separable
+from metricopt.pieces.hinges import ImpliedHinges
 from metricopt.supervision.comparisons import ImpliedTriplets, Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows
-from metricopt.terms.base import Term
+from metricopt.terms.distance_loss import DistanceLoss, Rows
 from metricopt.terms.distances import differences
 from metricopt.terms.penalties import Linear
+from metricopt.terms.quantities import Quantity, quantity, times
+from metricopt.terms.stack import Place
 
 Supervision = Pairs | Triplets | Quadruplets
 
@@ -43,9 +48,22 @@ def supervised_rows(
 def loss_weights(weights: ArrayLike | None, size: int, reduction: str, needs: str) -> Array:
     if not size:
         raise InputError(f"{needs}, and there are none. Add some, or leave the term out.")
+    if isinstance(weights, cp.Expression):
+        raise InputError("This loss takes its weights as an array. Pass weights.value.")
     weights = checks.weights(weights, "weights", size)
     mean = checks.choice(reduction, "reduction", ("mean", "sum")) == "mean"
     return weights / weights.sum() if mean else weights
+
+
+def any_weights(weights: object, size: int, reduction: str, needs: str) -> Quantity:
+    """`loss_weights`, which may be a parameter."""
+    if not isinstance(weights, cp.Expression):
+        return loss_weights(weights, size, reduction, needs)  # type: ignore[arg-type]
+    loss_weights(None, size, reduction, needs)
+    if weights.variables() or not weights.is_nonneg():
+        raise NonConvexError("weights must be an array or a cp.Parameter(nonneg=True).")
+    weights = quantity(weights, "weights", size)
+    return weights / cp.sum(weights) if reduction == "mean" else weights
 
 
 def near_pairs(supervision: Supervision) -> Array:
@@ -56,86 +74,111 @@ def far_pairs(supervision: Supervision) -> Array:
     return supervision.dissimilar if isinstance(supervision, Pairs) else supervision.far
 
 
-class Pull(Linear):
+def pair_distances(X: Array, pairs: Array, signs: Array | float = 1.0) -> Distances:
+    return Distances.of(differences(X, pairs), signs, pairs[:, 1])
+
+
+class Pull(DistanceLoss, Linear):
     """The mean of q over similar pairs, or over the near pairs of triplets or quadruplets."""
 
+    name, atom = "pull", staticmethod(lambda z: z)
+
     def __init__(
         self,
         X: ArrayLike,
         supervision: Supervision,
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | cp.Expression | None = None,
         reduction: str = "mean",
     ) -> None:
-        V = differences(supervised_rows(X, supervision), near_pairs(supervision))
-        weights = loss_weights(weights, len(V), reduction, "Pull needs similar pairs")
-        self.name, self.n_features = "pull", V.shape[1]
-        self._piece = Scatter(V * np.sqrt(weights)[:, None])
+        rows = pair_distances(supervised_rows(X, supervision), near_pairs(supervision))
+        own = any_weights(weights, len(rows), reduction, "Pull needs similar pairs")
+        self.measure(rows, np.zeros(len(rows)), own)
+
+    def summed(self, distances: Distances, offset: Array, weights: Array) -> Piece:
+        return Scatter(
+            distances.vectors * np.sqrt(checks.weights(weights, "weights", len(offset)))[:, None]
+        )
+
+    def piece_at(self, place: Place) -> Piece | None:
+        return place.embed(self.piece(place.d))
+
+    def general_piece(self, d: int) -> None:
+        return None
 
 
-class Push(Term):
+class Push(DistanceLoss):
     """The mean of [margin - q]+ over dissimilar pairs, or far pairs."""
 
+    name, profile, atom = "push", profiles.HINGE, staticmethod(cp.pos)
+
     def __init__(
         self,
         X: ArrayLike,
         supervision: Supervision,
-        margin: float = 1.0,
+        margin: ArrayLike | cp.Expression = 1.0,
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | cp.Expression | None = None,
         reduction: str = "mean",
     ) -> None:
-        V = differences(supervised_rows(X, supervision), far_pairs(supervision))
-        weights = loss_weights(weights, len(V), reduction, "Push needs dissimilar pairs")
-        offset = np.full(len(V), checks.number(margin, "margin", zero=True))
-        self.name, self.n_features = "push", V.shape[1]
-        self._piece = Hinges(Distances.of(V, -1.0), offset, weights)
-
-    def piece(self, d: int) -> Piece:
-        return self._piece
+        rows = pair_distances(supervised_rows(X, supervision), far_pairs(supervision), -1.0)
+        own = any_weights(weights, len(rows), reduction, "Push needs dissimilar pairs")
+        self.measure(rows, quantity(margin, "margin", len(rows)), own)
 
 
-class _MarginLoss(Term):
+def violations(
+    X: Array, supervision: Supervision, margin: object, threshold: object
+) -> tuple[Distances, Quantity]:
+    """The map and the offset that give z for each pair or tuple."""
+    offset = quantity(margin, "margin", len(supervision))
+    if not isinstance(supervision, Pairs):
+        if not isinstance(threshold, Real):
+            raise InputError("threshold is for pairs. Leave it out, or vary the margin.")
+        return Distances.contrasts(X, supervision.near, supervision.far), offset
+    both = supervision.similar, supervision.dissimilar
+    signs = np.repeat([1.0, -1.0], list(map(len, both)))
+    shift = times(-signs, quantity(threshold, "threshold", len(signs)))
+    return pair_distances(X, np.vstack(both), signs), shift + offset
+
+
+class _MarginLoss(DistanceLoss):
     """A function of the violation z of each pair or tuple."""
 
-    profile: profiles.Profile
+    _implied: ImpliedHinges | None = None
 
     def __init__(
         self,
         X: ArrayLike,
         supervision: Supervision,
-        margin: float = 1.0,
+        margin: ArrayLike | cp.Expression = 1.0,
         *,
-        threshold: float = 2.0,
-        weights: ArrayLike | None = None,
+        threshold: ArrayLike | cp.Expression = 2.0,
+        weights: ArrayLike | cp.Expression | None = None,
         reduction: str = "mean",
     ) -> None:
         X = supervised_rows(X, supervision)
-        self.n_features = X.shape[1]
-        margin = checks.number(margin, "margin", zero=True)
         needs, size = f"{type(self).__name__} needs pairs or tuples", len(supervision)
-        self._hinges: AnyHinges
-        if isinstance(supervision, ImpliedTriplets) and weights is None:
+        uniform = weights is None and isinstance(margin, Real) and isinstance(threshold, Real)
+        if isinstance(supervision, ImpliedTriplets) and uniform:
             loss_weights(None, min(size, 1), reduction, needs)
-            weight = 1 / size if reduction == "mean" else 1.0
-            self._hinges = ImpliedHinges(X - X.mean(axis=0), supervision, margin, weight)
-            return
-        weights = loss_weights(weights, size, reduction, needs)
-        if isinstance(supervision, Pairs):
-            both = supervision.similar, supervision.dissimilar
-            signs = np.repeat([1.0, -1.0], list(map(len, both)))
-            violations = Distances.of(differences(X, np.vstack(both)), signs)
-            offset = margin - signs * checks.number(threshold, "threshold", zero=True)
+            numbers = checks.number(margin, "margin", zero=True), 1 / size ** (reduction == "mean")
+            self.n_features = X.shape[1]
+            self._implied = ImpliedHinges(X - X.mean(axis=0), supervision, *numbers)
         else:
-            violations = Distances.contrasts(X, supervision.near, supervision.far)
-            offset = np.full(size, margin)
-        self._hinges = Hinges(violations, offset, weights)
+            own = any_weights(weights, size, reduction, needs)
+            self.measure(*violations(X, supervision, margin, threshold), own)
 
-    def piece(self, d: int) -> Piece:
-        if self.profile is profiles.HINGE:
-            return self._hinges
-        listed = self._hinges.listed
-        return Separable(self.profile, listed.map, listed.offset, listed.weights)
+    @property
+    def rows(self) -> Rows:
+        if self._rows is None and self._implied is not None:
+            listed = self._implied.listed
+            return Rows(listed.map, listed.offset, listed.weights)
+        return super().rows
+
+    def piece(self, d: int) -> Piece | None:
+        if self._rows is None and self.profile is profiles.HINGE:
+            return self._implied
+        return super().piece(d)
 
 
 class Hinge(_MarginLoss):
@@ -146,16 +189,17 @@ class Hinge(_MarginLoss):
     lists the similar pairs first.
     """
 
-    name, profile = "hinge", profiles.HINGE
+    name, profile, atom = "hinge", profiles.HINGE, staticmethod(cp.pos)
 
 
 class SquaredHinge(_MarginLoss):
     """The mean of [z]+^2, with z as in `Hinge`."""
 
     name, profile = "squared hinge", profiles.SQUARED_HINGE
+    atom = staticmethod(lambda z: cp.square(cp.pos(z)))
 
 
 class Logistic(_MarginLoss):
     """The mean of log(1 + exp(z)), with z as in `Hinge`."""
 
-    name, profile = "logistic", profiles.LOGISTIC
+    name, profile, atom = "logistic", profiles.LOGISTIC, staticmethod(cp.logistic)

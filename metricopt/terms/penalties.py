@@ -7,14 +7,15 @@ from numpy.typing import ArrayLike
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.geometry.linear_map import Entries
-from metricopt.geometry.psd import inverse_of_prior, symmetric_matrix
+from metricopt.geometry.linear_map import Corner, Entries
+from metricopt.geometry.psd import factor, inverse_of_prior, psd_matrix, symmetric_matrix
 from metricopt.pieces.affine import Affine, Constant
 from metricopt.pieces.base import Piece
 from metricopt.pieces.log_determinant import LogDeterminant
 from metricopt.pieces.profiles import ABSOLUTE, SQUARE
 from metricopt.pieces.row_norms import RowNorms
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.spectral import InverseForm
 from metricopt.terms.base import Term
 
 
@@ -26,9 +27,13 @@ class Linear(Term):
         if G.shape[0] != G.shape[1]:
             raise InputError(f"G has shape {G.shape}; pass a square matrix.")
         self.name, self.n_features, self._piece = "linear", len(G), Affine(G)
+        self._G = G
 
-    def piece(self, d: int) -> Affine:
+    def piece(self, d: int) -> Piece | None:
         return self._piece
+
+    def general_piece(self, d: int) -> Piece | None:
+        return Affine(np.kron([[0, 0], [1, 0]], self._G))
 
 
 class Trace(Term):
@@ -39,6 +44,9 @@ class Trace(Term):
 
     def piece(self, d: int) -> Piece:
         return Affine(np.eye(d))
+
+    def general_piece(self, d: int) -> Piece:
+        return Affine(np.eye(2 * d, k=d))
 
 
 class RowSparsity(Term):
@@ -63,6 +71,10 @@ class L1(Term):
             return Constant(0.0)
         return Separable(ABSOLUTE, Entries(d, i, j), np.zeros(len(i)), np.where(i == j, 1.0, 2.0))
 
+    def general_piece(self, d: int) -> Piece:
+        weights = 1 - np.eye(d).ravel() * (not self._diagonal)
+        return Separable(ABSOLUTE, Corner.of(d), np.zeros(d * d), weights)
+
 
 class Frobenius(Term):
     """The squared Frobenius distance ||A - prior||^2. The default prior is zero."""
@@ -74,11 +86,29 @@ class Frobenius(Term):
     def piece(self, d: int) -> Piece:
         return squared_distance_to(np.zeros((d, d)) if self._prior is None else self._prior)
 
+    def general_piece(self, d: int) -> Piece:
+        offset = np.zeros(d * d) if self._prior is None else -self._prior.ravel()
+        return Separable(SQUARE, Corner.of(d), offset, np.ones(d * d))
+
 
 def squared_distance_to(centre: Array | cp.Parameter) -> Separable:
     i, j = np.triu_indices(centre.shape[0])
     weights = np.where(i == j, 1.0, 2.0)
     return Separable(SQUARE, Entries(centre.shape[0], i, j), -centre[i, j], weights)
+
+
+class InverseTrace(Term):
+    """tr(G A^-1), for a positive semidefinite G. It keeps A positive definite."""
+
+    def __init__(self, G: ArrayLike) -> None:
+        root = factor(psd_matrix(G, "G"))
+        if not root.any():
+            raise InputError("G is zero, and so is this term. Leave it out.")
+        self.name, self.n_features = "inverse trace", len(root)
+        self._piece = InverseForm(root[root.any(axis=1)].T, Entries.every(len(root)))
+
+    def piece(self, d: int) -> Piece:
+        return self._piece
 
 
 class NegLogDet(Term):

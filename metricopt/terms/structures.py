@@ -34,6 +34,10 @@ class Structure(ABC):
         """The matrix nearest to A once both are divided by ``scale``, and its bases' weights."""
 
     @abstractmethod
+    def dual_part(self, S: Array) -> Array:
+        """What the cone sees of a slope: its blocks, or a number for each basis."""
+
+    @abstractmethod
     def require_size(self, d: int) -> None:
         """Raise unless the structure suits d features."""
 
@@ -45,13 +49,14 @@ class Full(Structure):
         fix = 'Use structure="diagonal" or mo.Bases, or reduce the features.'
         require_memory(4000.0 * d**2, f"An SDP on {d:,} features", fix)
 
-    def _groups(self, d: int) -> list[Array]:
+    def groups(self, d: int) -> list[Array]:
+        """The features of each PSD block."""
         return [np.arange(d)]
 
     def frame(self, root: Array, allowed: Array, shortest: float, for_solver: bool) -> Frame:
         d, seen = len(allowed), allowed & root.any(axis=0)
         bases, duals, dropped = [np.empty((d, 0))], [np.empty((d, 0))], 0.0
-        for group in filter(len, (each[seen[each]] for each in self._groups(d))):
+        for group in filter(len, (each[seen[each]] for each in self.groups(d))):
             lengths, axes, s = principal_axes(root[:, group])
             if for_solver and lengths[0] > _MIXED:
                 lengths, axes = np.ones(len(group)), np.eye(len(group))
@@ -69,10 +74,16 @@ class Full(Structure):
         self, A: Array, weights: Array | None, scale: Array, allowed: Array
     ) -> tuple[Array, None]:
         result, units = np.zeros_like(A), np.outer(scale, scale)
-        for group in filter(len, (each[allowed[each]] for each in self._groups(len(A)))):
+        for group in filter(len, (each[allowed[each]] for each in self.groups(len(A)))):
             block = np.ix_(group, group)
             result[block] = project_psd(A[block] / units[block]) * units[block]
         return result, None
+
+    def dual_part(self, S: Array) -> Array:
+        result = np.zeros_like(S)
+        for group in self.groups(len(S)):
+            result[np.ix_(group, group)] = S[np.ix_(group, group)]
+        return result
 
     def __repr__(self) -> str:
         return "full"
@@ -98,11 +109,44 @@ class BlockDiagonal(Full):
         super().require_size(d)
         checks.indices(self._listed, "blocks", d)
 
-    def _groups(self, d: int) -> list[Array]:
+    def groups(self, d: int) -> list[Array]:
         return [*self.blocks, *np.setdiff1d(np.arange(d), self._listed)[:, None]]
 
     def __repr__(self) -> str:
         return f"block-diagonal {[block.tolist() for block in self.blocks]}"
+
+
+class Stacked(Full):
+    """Several variables as one matrix: PSD ``blocks``, and ``corners`` whose entries are free.
+
+    A corner is the rows and the columns that it lies in. Those have no other entries.
+    """
+
+    def __init__(self, blocks: list[Array], corners: list[tuple[Array, Array]], d: int) -> None:
+        self.blocks, self.free = blocks, np.zeros((d, d), dtype=bool)
+        for rows, columns in corners:
+            self.free[np.ix_(rows, columns)] = self.free[np.ix_(columns, rows)] = True
+
+    def groups(self, d: int) -> list[Array]:
+        return self.blocks
+
+    def frame(self, root: Array, allowed: Array, shortest: float, for_solver: bool) -> Frame:
+        held, s = super().frame(root, allowed, shortest, for_solver), np.linalg.norm(root, axis=0)
+        rows = np.flatnonzero(self.free.any(axis=1) & (s > 0))
+        unit = np.eye(len(allowed))[:, rows]
+        pattern = np.zeros((held.order + len(rows),) * 2, dtype=bool)
+        pattern[: held.order, : held.order] = held.pattern
+        pattern[held.order :, held.order :] = self.free[np.ix_(rows, rows)]
+        bases = (held.basis, unit / s[rows]), (held.dual_basis, unit * s[rows])
+        return Frame(*map(np.hstack, bases), pattern, held.dropped)
+
+    def nearest(
+        self, A: Array, weights: Array | None, scale: Array, allowed: Array
+    ) -> tuple[Array, None]:
+        return super().nearest(A, weights, scale, allowed)[0] + A * self.free, None
+
+    def __repr__(self) -> str:
+        return "each of its own structure"
 
 
 class Bases(Structure):
@@ -150,6 +194,9 @@ class Bases(Structure):
         weights = weights.clip(0) * vectors.any(axis=1)
         return symmetric_part((vectors.T * weights) @ vectors), weights
 
+    def dual_part(self, S: Array) -> Array:
+        return np.einsum("kd,kd->k", self.vectors @ S, self.vectors)
+
     def __repr__(self) -> str:
         return f"non-negative weights on {len(self.vectors)} bases"
 
@@ -174,6 +221,9 @@ class Diagonal(Bases):
     ) -> tuple[Array, Array]:
         weights = (np.diag(A) if weights is None else weights).clip(0) * allowed
         return np.diag(weights), weights
+
+    def dual_part(self, S: Array) -> Array:
+        return np.diag(S).copy()
 
     def __repr__(self) -> str:
         return "diagonal"

@@ -47,6 +47,7 @@ EDITS = [
     ("forms/duality.py", "= self._piece.admissible(multipliers)", "= multipliers"),
     ("forms/duality.py", "in (self.mixed, ", "in ("),
     ("forms/duality.py", "self.corrected, partial(", "partial("),
+    ("forms/duality.py", "self.absorbed, ", ""),
     ("forms/duality.py", "partial(self.corrected, naturally=True)", ""),
     ("forms/composite.py", "yield from self._bounds(settled, A, weights)", "pass"),
     ("solvers/barrier/solver.py", "np.minimum(1, 3 * self.share / sizes)", "1.0"),

@@ -13,6 +13,7 @@ class Orthant:
 
     def __init__(self, frame: Frame) -> None:
         self.order, self.identity, self.pack = frame.order, frame.identity, frame.pack
+        self.free = frame.free[frame.entries[0]]  # Among the coordinates.
         self.i, self.j = frame.entries
 
     def unpack(self, x: Array) -> Array:
@@ -72,7 +73,36 @@ class Semidefinite(Orthant):
             H[span] += block * half[span, None]
 
 
+class WithFreeEntries(Semidefinite):
+    """The same, and after the blocks some entries that have no barrier."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame)
+        self._inner = Semidefinite(frame.take(~frame.free))
+        self._held, self._extra = (slice(self._inner.order),) * 2, np.count_nonzero(frame.free)
+        self._size, self.order = self.order, max(self._inner.order, 1)
+
+    def unpack(self, x: Array) -> Array:
+        B = np.zeros((self._size, self._size))
+        B[self.i, self.j] = B[self.j, self.i] = x
+        return B
+
+    def inverse(self, B: Array) -> Array:
+        return np.pad(self._inner.inverse(B[self._held]), (0, self._extra))
+
+    def relative_spectrum(self, B: Array, change: Array) -> Array:
+        if not self._inner.order:
+            return np.zeros(1)
+        return relative_spectrum(B[self._held], change[self._held])
+
+    def add_hessian(self, H: Array, inverse: Array, Z: Array) -> None:
+        if count := len(self._inner.i):
+            self._inner.add_hessian(H[:count, :count], inverse[self._held], Z[self._held])
+
+
 def cone_of(frame: Frame) -> Orthant:
+    if frame.free.any():
+        return WithFreeEntries(frame)
     return Orthant(frame) if frame.pattern is None else Semidefinite(frame)
 
 

@@ -38,29 +38,30 @@ class Elastic(Kinks):
 
 
 class Equality(Summand):
-    """f @ x + offset = 0, by an augmented Lagrangian as stiff as an active inequality would be."""
+    """F x + offset = 0, by an augmented Lagrangian as stiff as active inequalities would be."""
 
-    def __init__(self, f: Array, offset: float, size: Callable[[], float]) -> None:
-        self._f, self._offset, self._size = f, offset, size
-        self._dual, self.multipliers = 0.0, np.zeros(1)
+    def __init__(self, F: Array, offset: Array, size: Callable[[], float]) -> None:
+        self._F, self._offset, self._size = F, offset, size
+        self._dual = self.multipliers = np.zeros(len(offset))
 
     def value(self, x: Array) -> float:
-        return abs(self._dual * float(self._f @ x + self._offset))
+        return float(np.abs(self._dual) @ np.abs(self._F @ x + self._offset))
 
     def derivatives(self, x: Array, mu: float) -> tuple[Array, Array]:
-        span = abs(self._offset) or float(np.abs(self._f) @ np.abs(x)) or 1.0
-        self._stiffness = max(abs(self._dual), self._size() / span) ** 2 / mu
-        self._slope = self._dual + self._stiffness * float(self._f @ x + self._offset)
-        return self._slope * self._f, np.sqrt(self._stiffness) * self._f[None]
+        spans = np.where(self._offset != 0, np.abs(self._offset), np.abs(self._F) @ np.abs(x))
+        natural = self._size() / len(spans) / np.where(spans > 0, spans, 1)
+        self._stiffness = np.maximum(np.abs(self._dual), natural) ** 2 / mu
+        self._slope = self._dual + self._stiffness * (self._F @ x + self._offset)
+        return self._slope @ self._F, np.sqrt(self._stiffness)[:, None] * self._F
 
     def along(self, x: Array, step: Array, mu: float) -> Rise:
-        dz = float(self._f @ step)
-        self.multipliers = np.array([self._slope + self._stiffness * dz])
-        return lambda t: t * dz * (self._slope + t * dz * self._stiffness / 2)
+        dz = self._F @ step
+        self.multipliers = self._slope + self._stiffness * dz
+        return lambda t: float(t * dz @ (self._slope + t * dz * self._stiffness / 2))
 
     def accept(self, share: float) -> None:
         if share > 0.5:  # After a short step, the prediction is mostly the penalty's own pull.
-            self._dual += share * (self.multipliers[0] - self._dual)
+            self._dual = self._dual + share * (self.multipliers - self._dual)
 
 
 class Spectrum(Summand):
@@ -68,7 +69,7 @@ class Spectrum(Summand):
 
     def __init__(self, piece: SpectrumBounds, frame: Frame, weight: Callable[[], float]) -> None:
         d, self._weight = piece.d, weight
-        features = dense(Entries(d, *np.indices((d, d)).reshape(2, -1)).features(frame))
+        features = dense(Entries.every(d).features(frame))
         self._F = np.ascontiguousarray(features.T).reshape(-1, d, d)
         self._sides = [(sign, bound * np.eye(d)) for sign, bound in piece.sides if bound]
         self._used = [bool(bound) for _, bound in piece.sides]

@@ -15,17 +15,37 @@ from metricopt.pieces.affine import Affine, Constant
 from metricopt.pieces.base import Piece
 from metricopt.pieces.hinges import ImpliedHinges
 from metricopt.pieces.log_determinant import LogDeterminant
+from metricopt.pieces.log_sums import LogSums
 from metricopt.pieces.profiles import Kinked
 from metricopt.pieces.restrictions import Inequalities, Limit, SpectrumBounds, ZeroRows
 from metricopt.pieces.root_gaps import RootGaps
 from metricopt.pieces.row_norms import RowNorms
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.spectral import Spectral
 from metricopt.solvers.barrier.cones import cone_of, inside
 from metricopt.solvers.barrier.constraints import Elastic, Equality, Spectrum, start_within
-from metricopt.solvers.barrier.summands import Kinks, Norms, Roots, Smooth, Summand
+from metricopt.solvers.barrier.summands import Curved, Kinks, Logs, Norms, Roots, Smooth, Summand
 from metricopt.solvers.protocol import Candidate, Monitor
 
-_KINDS = Affine | Constant | LogDeterminant | Separable | ImpliedHinges | RootGaps | RowNorms
+_KINDS = (
+    Affine
+    | Constant
+    | LogDeterminant
+    | Separable
+    | ImpliedHinges
+    | RootGaps
+    | RowNorms
+    | LogSums
+    | Spectral
+)
+_FREE_TETHER = 1e-4
+
+
+def _spans(used: Array) -> list[slice]:
+    """Runs that cover the marked columns, and skip only long gaps."""
+    marked = np.flatnonzero(used)
+    runs = np.split(marked, np.flatnonzero(np.diff(marked) > 50) + 1)
+    return [slice(run[0], run[-1] + 1) for run in runs if len(run)]
 
 
 def _is_linear(restriction: Piece) -> bool:
@@ -79,8 +99,8 @@ class _Path:
             elif isinstance(each, Inequalities | Limit):
                 F = each.sensitivity(each.neutral(), form.units.scale, self.frame)
                 offset = each.offset if isinstance(each, Inequalities) else np.array([-each.room])
-                if isinstance(each, Limit) and each.equality:
-                    self.summands[position] = Equality(F[0], offset[0], lambda: self.size)
+                if each.equality:
+                    self.summands[position] = Equality(F, offset, lambda: self.size)
                 else:
                     size = max(self.size, level)
                     self.summands[position] = Elastic(F, offset, cone.entries(B), size)
@@ -99,6 +119,10 @@ class _Path:
             self.c += weight * frame.pack(piece.outer_sum(self.form.units.scale).seen_from(frame))
         elif isinstance(piece, RowNorms):
             self.summands[position] = Norms(piece, weight, frame)
+        elif isinstance(piece, LogSums):
+            self.summands[position] = Logs(piece, weight, frame)
+        elif isinstance(piece, Spectral):
+            self.summands[position] = Curved(piece, weight, frame)
         elif isinstance(piece, RootGaps):
             self.summands[position] = Roots(piece, weight, frame)
         elif isinstance(piece, Separable) and isinstance(piece.profile, Kinked):
@@ -139,7 +163,16 @@ class _Path:
         for each in self.summands.values():
             own, root = each.derivatives(x, mu)
             gradient += own
-            H += root.T @ root
+            # A term on some of several matrices meets only their entries.
+            spans = _spans(root.any(axis=0)) if len(self.frame.blocks) > 1 else [slice(None)]
+            for k, one in enumerate(spans):
+                H[one, one] += root[:, one].T @ root[:, one]
+                for other in spans[:k]:
+                    H[other, one] += (product := root[:, other].T @ root[:, one])
+                    H[one, other] += product.T
+        free = np.flatnonzero(cone.free)  # Their tether is a square.
+        gradient[free] += _FREE_TETHER * mu * x[free]
+        H[free, free] += _FREE_TETHER * mu
         cone.add_hessian(H, inverse, self.Z)
         for jitter in (1e-15, 1e-12, 1e-9):
             H.flat[:: len(H) + 1] *= 1 + jitter
@@ -158,6 +191,8 @@ class _Path:
         spectrum, barrier = cone.relative_spectrum(B, change), self.barrier
         slope = self.c @ step + mu * np.vdot(self.tether, change)
         rises = [each.along(x, step, mu) for each in self.summands.values()]
+        pull = _FREE_TETHER * mu * step * cone.free
+        rises.append(lambda t: t * pull @ (x + t * step / 2))
 
         def rise(t: float) -> float:
             return (

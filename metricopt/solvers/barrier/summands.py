@@ -8,10 +8,12 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.linear_map import dense
+from metricopt.pieces.log_sums import LogSums
 from metricopt.pieces.profiles import TINY
 from metricopt.pieces.root_gaps import RootGaps
 from metricopt.pieces.row_norms import RowNorms
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.spectral import Spectral
 
 Rise = Callable[[float], float]
 
@@ -120,6 +122,49 @@ class Smooth(Summand):
         z, dz, value = self._z, self._F @ step, self._profile.value
         self.multipliers, start = self._slope + self._curvature * dz, value(z)
         return lambda t: float(self._w @ (value(z + t * dz) - start))
+
+
+class Logs(Summand):
+    def __init__(self, piece: LogSums, weight: float, frame: Frame) -> None:
+        self._piece, self._weight, self._F = piece, weight, piece.map.features(frame)
+        self.multipliers = piece.neutral()
+
+    def value(self, x: Array) -> float:
+        return self._weight * self._piece.at(self._F @ x + self._piece.offset)[0]
+
+    def derivatives(self, x: Array, mu: float) -> tuple[Array, Array]:
+        self._z = self._F @ x + self._piece.offset
+        self._start, self._shares = self._piece.at(self._z)
+        slopes = self._weight * self._piece.row_weights * self._shares
+        centred = self._piece.centred(self._F, self._shares)
+        return slopes @ self._F, centred * np.sqrt(slopes)[:, None]
+
+    def along(self, x: Array, step: Array, mu: float) -> Rise:
+        dz = self._F @ step
+        self.multipliers = self._shares * (1 + self._piece.centred(dz, self._shares))
+        return lambda t: self._weight * (self._piece.at(self._z + t * dz)[0] - self._start)
+
+
+class Curved(Summand):
+    def __init__(self, piece: Spectral, weight: float, frame: Frame) -> None:
+        self._piece, self._weight, self.multipliers = piece, weight, piece.neutral()
+        features = dense(piece.entries.features(frame))
+        self._F = np.ascontiguousarray(features.T).reshape(-1, piece.d, piece.d)
+
+    def value(self, x: Array) -> float:
+        value = self._piece.at(np.tensordot(x, self._F, 1))[0]
+        return self._weight * self._piece.magnitude(value)
+
+    def derivatives(self, x: Array, mu: float) -> tuple[Array, Array]:
+        self._M = np.tensordot(x, self._F, 1)
+        self._start, G = self._piece.at(self._M)
+        root = np.sqrt(self._weight) * self._piece.hessian_root(self._M, self._F)
+        return self._weight * np.tensordot(self._F, G, 2), root
+
+    def along(self, x: Array, step: Array, mu: float) -> Rise:
+        change = np.tensordot(step, self._F, 1)
+        self.multipliers = self._piece.tangent_at(self._M, change)
+        return lambda t: self._weight * (self._piece.at(self._M + t * change)[0] - self._start)
 
 
 class Roots(Summand):

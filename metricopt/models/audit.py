@@ -1,0 +1,70 @@
+"""Checks of the slope that a user's gradient or prox claims, against the term's definition."""
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.errors import SolverError
+from metricopt.forms.compiled import Compiler
+from metricopt.forms.expressions import value_of
+from metricopt.forms.program import Size
+from metricopt.geometry.psd import factor
+from metricopt.pieces.oracle import Oracle
+from metricopt.solvers.policy import general_solvers
+
+_STEP = 1e-6
+
+
+class OracleAudit:
+    """``scale`` is the typical root of the problem's diagonal. Each claim is checked once."""
+
+    def __init__(self, scale: Array) -> None:
+        self._scale, self._verdicts = scale, dict[int, tuple[Array, bool]]()
+
+    def __call__(self, piece: Oracle, multipliers: Array) -> bool:
+        if not multipliers.any():
+            return True
+        claim, holds = self._verdicts.get(id(piece), (multipliers[:0], False))
+        if not np.array_equal(claim, multipliers):
+            P, G = multipliers.reshape(2, piece.d, piece.d)
+            scale = self._scale if piece.lift is None else piece.lift.scale(self._scale)
+            holds = (is_gradient if piece.smooth else is_subgradient)(piece, P, G, scale)
+            self._verdicts[id(piece)] = multipliers, holds
+        return holds
+
+
+def is_gradient(piece: Oracle, P: Array, G: Array, scale: Array) -> bool:
+    """By differences along random outer products, each of which meets any error in G."""
+    noise = np.random.default_rng(0).normal(size=(2, 2, piece.d))
+    value, root = piece.at(P), factor(P)
+    for first, second in noise:
+        v = first @ root + second * scale
+        near, far = (piece.at(P + k * _STEP * np.outer(v, v)) - value for k in (1, 2))
+        slope, bend = (4 * near - far) / (2 * _STEP), (far - 2 * near) / _STEP
+        rounding = 3e-14 * (abs(value) + abs(piece.constant)) / _STEP
+        if not abs(slope - v @ G @ v) <= 1e-6 * abs(slope) + 1e-3 * abs(bend) + rounding < np.inf:
+            return False
+    return True
+
+
+def is_subgradient(piece: Oracle, P: Array, G: Array, scale: Array) -> bool:
+    """No probes can show that at a kink, so a conic solver finds the same prox from the definition.
+
+    In units of typical entries, P must minimise the function less G, plus a square around P.
+    """
+    own = np.maximum(scale, np.sqrt(np.abs(np.diag(P))))
+    units = np.outer(own, own)
+    level = float(np.linalg.norm(G * units)) or abs(piece.at(P)) or 1.0
+    move = cp.Variable(P.shape, symmetric=True)
+    function = cp.sum(piece.function(cp.symmetric_wrap(P + cp.multiply(units, move))))
+    tilted = (function - cp.sum(cp.multiply(G * units, move))) / level
+    problem = cp.Problem(cp.Minimize(tilted + cp.sum_squares(move) / 2))
+    size = Size(move.size, move.size, Size.of(problem).order)
+    for solver in sorted(general_solvers(size), key=lambda each: each.name != "SCS"):
+        try:
+            solved = solver.run(Compiler(problem), 1e-9, 20_000).solved
+        except SolverError:
+            continue
+        if solved and np.linalg.norm(value_of(move)) <= 1e-6:
+            return True
+    return False

@@ -1,0 +1,91 @@
+"""The matrix that ``term.on(...)`` names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.errors import InputError, NonConvexError
+from metricopt.geometry.linear_map import Distances
+from metricopt.terms.stack import Place, Stack
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One matrix, or one for each group of rows. ``codes`` are then the rows' groups."""
+
+    matrices: tuple[cp.Expression, ...]
+    codes: Array | None
+    general: bool
+
+    @classmethod
+    def of(cls, given: object, groups: object) -> "Target":
+        matrices = tuple(given) if isinstance(given, Sequence) else (given,)
+        for each in matrices:
+            if not isinstance(each, cp.Expression) or each.shape != matrices[0].shape[:1] * 2:
+                raise InputError(
+                    "on() takes a mo.MetricVariable, a square expression of such, or a list of "
+                    f"them of one size; got {each!r:.60}."
+                )
+            if not each.shape or not each.is_affine():
+                raise NonConvexError(f"on() needs an affine matrix, and {each} is not one.")
+        general, codes = not all(map(_is_symmetric, matrices)), None
+        if groups is not None or len(matrices) != 1:
+            labels, codes = np.unique([] if groups is None else groups, return_inverse=True)  # type: ignore[call-overload]
+            if len(labels) != len(matrices) or general or not matrices:
+                raise InputError(
+                    f"on() got {len(matrices)} matrices and {len(labels)} groups. Give a label for "
+                    "each row as groups=, and a symmetric matrix for each distinct label."
+                )
+        return cls(matrices, codes, general)
+
+    @property
+    def d(self) -> int:
+        return int(self.matrices[0].shape[0])
+
+    @property
+    def name(self) -> str:
+        return ", ".join(str(each) for each in self.matrices)[:60]
+
+    @property
+    def matrix(self) -> cp.Expression:
+        """The one, or all of them as the blocks of one."""
+        if len(self.matrices) == 1:
+            return self.matrices[0]
+        zero, count = np.zeros((self.d, self.d)), range(len(self.matrices))
+        return cp.bmat([[self.matrices[i] if i == j else zero for j in count] for i in count])
+
+    @property
+    def embedded(self) -> cp.Expression:
+        """[[0, W], [W', 0]], for a general W."""
+        W, zero = self.matrix, np.zeros((self.d, self.d))
+        return cp.bmat([[zero, W], [W.T, zero]])
+
+    def place_in(self, stack: Stack) -> Place | None:
+        return stack.place(self.matrices)
+
+    def spread(self, distances: Distances, name: str) -> Distances:
+        """The same distances under `matrix`, each in the block of its second row's group."""
+        assert self.codes is not None and distances.ends is not None
+        if distances.ends.max() >= len(self.codes):
+            raise InputError(
+                f"groups has {len(self.codes)} labels; give one for each row of {name}."
+            )
+        V = distances.vectors
+        wide = np.zeros((len(V), len(self.matrices), self.d))
+        wide[np.arange(len(V)), self.codes[distances.ends]] = V
+        return replace(distances, vectors=wide.reshape(len(V), -1))
+
+
+def _is_symmetric(matrix: cp.Expression) -> bool:
+    """By its value at a random point, as CVXPY does not see that X @ A @ X.T is."""
+    rng, numbers = np.random.default_rng(0), {}
+    for leaf in (*matrix.variables(), *matrix.parameters()):
+        value = rng.uniform(1, 2, leaf.shape)
+        if leaf.ndim == 2 and leaf.is_symmetric():
+            value = value + value.T
+        numbers[id(leaf)] = cp.Constant(value)
+    M = matrix.tree_copy(numbers).value
+    return bool(abs(M - M.T).max() <= 1e-12 * abs(M).max())
