@@ -11,8 +11,8 @@ from metricopt._support.checks import Array
 from metricopt._support.tables import Named
 from metricopt.forms.composite import Composite
 from metricopt.forms.program import Size
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import ROUNDING
-from metricopt.geometry.linear_map import Distances
 from metricopt.pieces.hinges import AnyHinges, Hinges
 from metricopt.terms.structures import Full
 

@@ -7,8 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from metricopt._support.checks import Array
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
-from metricopt.geometry.linear_map import Distances, LinearMap, OuterSum, dense
+from metricopt.geometry.linear_map import LinearMap, dense
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.psd import symmetric_part
 
 
@@ -58,11 +60,9 @@ class Lift:
         return self.of_distances(inner) if isinstance(inner, Distances) else Lifted(inner, self)
 
     def of_distances(self, inner: Distances) -> Distances:
-        vectors = np.vstack([inner.vectors @ T for _, T in self.parts])
-        mix = sparse.hstack([weight * inner.mix for weight, _ in self.parts], format="csr")
-        used = vectors.any(axis=1)
-        used[0] = True
-        return Distances(vectors[used], mix[:, np.flatnonzero(used)])
+        points = inner.points if inner.pairs is None else inner.points - inner.points[0]
+        parts = [replace(inner, points=points @ T, mix=w * inner.mix) for w, T in self.parts]
+        return Distances.sum(parts) if len(parts) > 1 else parts[0]
 
 
 @dataclass(frozen=True, eq=False)

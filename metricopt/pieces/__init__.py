@@ -3,7 +3,8 @@
 A term whose ``piece`` returns one of these reaches the structured solvers, and gets a proven bound.
 """
 
-from metricopt.geometry.linear_map import Distances, Entries
+from metricopt.geometry.distances import Distances
+from metricopt.geometry.linear_map import Entries
 from metricopt.pieces.affine import Affine
 from metricopt.pieces.base import Piece
 from metricopt.pieces.profiles import ABSOLUTE, HINGE, LOGISTIC, SQUARE, SQUARED_HINGE, Profile

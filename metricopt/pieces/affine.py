@@ -8,7 +8,7 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import compressed
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import OuterSum
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.psd import symmetric_part
 from metricopt.pieces.base import Growth, Minorant, Piece
 from metricopt.pieces.operand import Operand

@@ -10,7 +10,7 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import OuterSum
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.pieces.operand import Operand
 
 NONE = np.empty(0)

@@ -1,6 +1,7 @@
 """Sums of hinges, listed or implied, which can be swept without building their features."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import cvxpy as cp
@@ -9,9 +10,10 @@ from scipy import sparse
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame, compressed
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.pair_graph import centred
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated
 from metricopt.pieces.operand import Operand
 from metricopt.pieces.profiles import HINGE
@@ -56,7 +58,8 @@ class Hinges(Separable):
     @property
     def rows(self) -> Array:
         """Vectors that span every direction that the hinges see."""
-        return self.map.vectors
+        points = self.map.points
+        return points if self.map.pairs is None else centred(points)
 
     @cached_property
     def margin(self) -> float:
@@ -65,7 +68,7 @@ class Hinges(Separable):
 
     def on_rows(self, rows: Array) -> "Hinges":
         """The same hinges, with these in place of `rows`."""
-        return Hinges(Distances(rows, self.map.mix), self.offset, self.weights)
+        return Hinges(replace(self.map, points=rows), self.offset, self.weights)
 
     def sweep(self, A: Array, width: float = 0.0) -> tuple[float, Array, float]:
         """The smoothed value, its gradient G, and c such that <G, .> + c lies below the sum."""

@@ -5,9 +5,9 @@ import numpy as np
 from scipy import sparse, special
 
 from metricopt._support.checks import Array
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import Distances
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated, dual_of
 from metricopt.pieces.operand import Operand
 

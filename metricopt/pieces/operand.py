@@ -9,8 +9,9 @@ from scipy import sparse
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
-from metricopt.geometry.linear_map import Distances, Entries, LinearMap
+from metricopt.geometry.linear_map import Entries, LinearMap
 
 BYTES_PER_COEFFICIENT = 150  # CVXPY's compilation and the solver's factor hold many copies.
 

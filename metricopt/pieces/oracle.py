@@ -12,7 +12,7 @@ from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import OuterSum
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.psd import symmetric_part
 from metricopt.pieces.base import Growth, Minorant, Piece
 from metricopt.pieces.operand import Operand

@@ -8,9 +8,11 @@ import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import Distances, Entries, OuterSum, dense
+from metricopt.geometry.linear_map import Entries, dense
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.psd import balanced_eigh, symmetric_part
 from metricopt.pieces.affine import Affine
 from metricopt.pieces.base import NEAR, NONE, ON, Growth, Minorant, Restriction, Stated, dual_of

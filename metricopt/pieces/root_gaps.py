@@ -4,9 +4,10 @@ import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import Distances, OuterSum
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated, dual_of
 from metricopt.pieces.operand import Operand, row_sizes, unit_of
 from metricopt.pieces.profiles import TINY
@@ -76,4 +77,4 @@ class RootGaps(Piece):
         return self.far.spread()
 
     def charged(self, scale: Array) -> Array:
-        return self.near.vectors
+        return self.near.root(np.ones(len(self.near)))

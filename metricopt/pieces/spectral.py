@@ -8,7 +8,8 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import LinearMap, OuterSum, dense
+from metricopt.geometry.linear_map import LinearMap, dense
+from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.psd import balanced_eigh, log_det, log_det_and_inverse, symmetric_part
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated, dual_of
 from metricopt.pieces.operand import Operand

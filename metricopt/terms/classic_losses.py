@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metricopt._support import checks
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
+from metricopt.geometry.pair_graph import are_apart
 from metricopt.pieces import profiles
 from metricopt.pieces.affine import Scatter
 from metricopt.pieces.base import Piece
@@ -36,12 +37,12 @@ class Spread(_Stored):
         weights: ArrayLike | None = None,
         reduction: str = "mean",
     ) -> None:
-        V = differences(supervised_rows(X, supervision), far_pairs(supervision))
-        self.name, self.n_features, self._pieces = "spread", V.shape[1], []
-        weights = loss_weights(weights, len(V), reduction, "Spread needs dissimilar pairs")
-        used = V.any(axis=1) & (weights > 0)  # Identical points add zero, at an infinite slope.
+        X, far = supervised_rows(X, supervision), far_pairs(supervision)
+        self.name, self.n_features, self._pieces = "spread", X.shape[1], []
+        weights = loss_weights(weights, len(far), reduction, "Spread needs dissimilar pairs")
+        used = are_apart(X, far) & (weights > 0)  # Identical points add zero, at an infinite slope.
         if used.any():
-            parts = Distances.of(V[used]), np.zeros(used.sum()), weights[used]
+            parts = Distances.of(X, 1.0, far[used]), np.zeros(used.sum()), weights[used]
             self._pieces.append(Separable(profiles.NEGATIVE_ROOT, *parts))
 
 
@@ -72,10 +73,9 @@ class SoftBounds(_Stored):
         for (indices, bound, profile), share in zip(
             sides, np.split(weights, [len(pairs.similar)]), strict=True
         ):
-            V = differences(X, indices)
-            used = V.any(axis=1) & (share > 0)
+            used = are_apart(X, indices) & (share > 0)
             if used.any():
-                ratios = Distances.of(V[used] / np.sqrt(bound))
+                ratios = Distances.of(X, 1 / bound, indices[used])
                 self._pieces.append(Separable(profile, ratios, np.zeros(len(ratios)), share[used]))
 
 
@@ -93,12 +93,12 @@ class RootHinge(_Stored):
         X = supervised_rows(X, supervision, (Triplets, Quadruplets))
         self.name, self.n_features, self._pieces = "root hinge", X.shape[1], []
         weights = loss_weights(weights, len(supervision), reduction, "RootHinge needs tuples")
-        near, far = differences(X, supervision.near), differences(X, supervision.far)
-        apart = far.any(axis=1)  # A far pair of identical points leaves just q(near).
+        near, far = supervision.near, supervision.far
+        apart = are_apart(X, far)  # A far pair of identical points leaves just q(near).
         if not apart.all():
-            self._pieces.append(Scatter(near[~apart] * np.sqrt(weights[~apart])[:, None]))
-        used = apart & near.any(axis=1) & (weights > 0)
+            lone = differences(X, near[~apart])
+            self._pieces.append(Scatter(lone * np.sqrt(weights[~apart])[:, None]))
+        used = apart & are_apart(X, near) & (weights > 0)
         if used.any():
-            self._pieces.append(
-                RootGaps(*(Distances.of(V[used]) for V in (near, far)), weights[used])
-            )
+            sides = (Distances.of(X, 1.0, each[used]) for each in (near, far))
+            self._pieces.append(RootGaps(*sides, weights[used]))  # type: ignore[call-arg,arg-type]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InfeasibleError, InputError
+from metricopt.geometry.pair_graph import are_apart
 from metricopt.pieces.base import Restriction
 from metricopt.pieces.operand import Operand
 from metricopt.pieces.rescaled import InRawUnits
@@ -59,7 +60,7 @@ class DistanceBounds(Constraint):
         signs = np.concatenate([np.full(len(indices), sign) for indices, sign, _ in sides])
         self._distances = pair_distances(X, listed, signs)
         self._offset = joined([-sign * bound for _, sign, bound in sides])
-        identical = ~self._distances.vectors.any(axis=1) & (present(self._offset) > 0)
+        identical = ~are_apart(X, listed) & (present(self._offset) > 0)
         if identical.any() and not self.symbols():
             raise InfeasibleError(
                 f"The dissimilar pair {tuple(listed[identical][0].tolist())} joins identical "

@@ -8,7 +8,7 @@ import cvxpy as cp
 from cvxpy.expressions.leaf import Leaf
 
 from metricopt._support.checks import Array
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
 from metricopt.pieces.base import Piece
 from metricopt.pieces.hinges import Hinges
 from metricopt.pieces.operand import Operand
@@ -39,7 +39,7 @@ class DistanceLoss(Term):
     _fixed: Piece | None = None
 
     def measure(self, distances: Distances, offset: Quantity, weights: Quantity) -> None:
-        self._rows, self.n_features = Rows(distances, offset, weights), distances.vectors.shape[1]
+        self._rows, self.n_features = Rows(distances, offset, weights), distances.d
 
     @property
     def rows(self) -> Rows:
@@ -75,7 +75,7 @@ class DistanceLoss(Term):
         return found and self.summed(*found, present(self.rows.weights))
 
     def grouped(self, target: Target) -> Self:
-        if self.rows.distances.ends is None:
+        if self.rows.distances.pairs is None:
             return super().grouped(target)
         wide = target.spread(self.rows.distances, self.name)
         return self.changed(_rows=replace(self.rows, distances=wide), _fixed=None)

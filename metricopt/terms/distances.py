@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
 from metricopt.pieces.operand import Operand
 
 

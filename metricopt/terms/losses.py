@@ -1,8 +1,8 @@
 """Losses on pairs, triplets and quadruplets. Below, q is a squared distance under A.
 
 Every loss takes ``weights``, one for each pair or tuple that it uses, and ``reduction``: "mean"
-(weighted) or "sum". Margins, thresholds and weights may be arrays or CVXPY parameters, and the first
-two may be CVXPY variables.
+(weighted) or "sum". Margins, thresholds and weights may be arrays or CVXPY parameters, and the
+first two may be CVXPY variables.
 """
 
 from numbers import Real
@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
-from metricopt._support.limits import require_memory
 from metricopt.errors import InputError, NonConvexError
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
 from metricopt.pieces import profiles
 from metricopt.pieces.affine import Scatter
 from metricopt.pieces.base import Piece
@@ -24,7 +23,6 @@ from metricopt.supervision.comparisons import ImpliedTriplets, Quadruplets, Trip
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import require_rows
 from metricopt.terms.distance_loss import DistanceLoss, Rows
-from metricopt.terms.distances import differences
 from metricopt.terms.penalties import Linear
 from metricopt.terms.quantities import Quantity, quantity, times
 from metricopt.terms.stack import Place
@@ -39,9 +37,6 @@ def supervised_rows(
 ) -> Array:
     X = checks.array(X, "X", (None, None))
     require_rows(supervision, len(X), "pairs" if kinds is Pairs else "supervision", kinds)
-    if not isinstance(supervision, ImpliedTriplets):
-        size = len(supervision)
-        require_memory(32.0 * size * X.shape[1], f"A term on {size:,} pairs", "Lower n_pairs.")
     return X
 
 
@@ -75,7 +70,7 @@ def far_pairs(supervision: Supervision) -> Array:
 
 
 def pair_distances(X: Array, pairs: Array, signs: Array | float = 1.0) -> Distances:
-    return Distances.of(differences(X, pairs), signs, pairs[:, 1])
+    return Distances.of(X, signs, pairs)
 
 
 class Pull(DistanceLoss, Linear):
@@ -96,9 +91,7 @@ class Pull(DistanceLoss, Linear):
         self.measure(rows, np.zeros(len(rows)), own)
 
     def summed(self, distances: Distances, offset: Array, weights: Array) -> Piece:
-        return Scatter(
-            distances.vectors * np.sqrt(checks.weights(weights, "weights", len(offset)))[:, None]
-        )
+        return Scatter(distances.root(checks.weights(weights, "weights", len(offset))))
 
     def piece_at(self, place: Place) -> Piece | None:
         return place.embed(self.piece(place.d))

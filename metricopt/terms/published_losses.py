@@ -11,7 +11,7 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.psd import psd_matrix
 from metricopt.pieces.affine import Scatter
 from metricopt.pieces.base import Piece
@@ -61,7 +61,7 @@ class Collapse(Term):
         X = checks.array(X, "X", (None, None))
         codes, n = sampling.label_codes(y, None), len(X)
         checks.array(codes, "y", (n,))
-        require_memory(30.0 * n**2 * X.shape[1], f"Collapse on {n:,} rows", "Use fewer rows.")
+        require_memory(150.0 * n**2, f"Collapse on {n:,} rows", "Use fewer rows.")
         mates = np.bincount(codes)[codes] - 1
         if not (count := np.count_nonzero(mates)):
             raise InputError("y has no class of two rows or more. Give at least one.")
@@ -69,10 +69,10 @@ class Collapse(Term):
         number[i, j] = number[j, i] = np.arange(len(i))
         columns = number[(mates > 0)[:, None] & ~np.eye(n, dtype=bool)]
         entries = -np.ones(len(columns)), columns, np.arange(len(columns) + 1)
-        V, same = X[i] - X[j], codes[i] == codes[j]
-        every = Distances(V, sparse.csr_array(entries, shape=(len(columns), len(V))))
+        pairs, same = np.column_stack([i, j]), codes[i] == codes[j]
+        every = Distances(X, sparse.csr_array(entries, shape=(len(columns), len(pairs))), pairs)
         groups = (n - 1) * np.arange(count), np.full(count, 1 / count)
-        pull = Scatter(V[same] * np.sqrt(2 / (count * mates[i[same]]))[:, None])
+        pull = Scatter(Distances.of(X, 1.0, pairs[same]).root(2 / (count * mates[i[same]])))
         self.name, self.n_features = "collapse", X.shape[1]
         self._piece = Total.of(pull, LogSums(every, np.zeros(len(columns)), *groups))
 

@@ -13,8 +13,8 @@ from cvxpy.atoms.affine.wraps import Wrap
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.tables import unique_names
+from metricopt.geometry.distances import Distances
 from metricopt.geometry.lift import Lift
-from metricopt.geometry.linear_map import Distances
 from metricopt.pieces.affine import Affine, Constant
 from metricopt.pieces.base import Piece
 from metricopt.pieces.total import Total
@@ -167,7 +167,7 @@ class Stack:
             )
             for s, (_, slopes) in zip(slots, slopes_of(value), strict=True)
         ]
-        return sum(maps[1:], maps[0])
+        return Distances.sum(maps)
 
     def linear(self, value: cp.Expression) -> Piece | None:
         """A scalar CVXPY expression, if it is affine in stacked variables and has no parameter."""
@@ -215,7 +215,7 @@ class Place:
         if not isinstance(offset, cp.Expression) or not offset.variables():
             return distances, present(offset)
         scalars = self.stack.scalars(offset)
-        return None if scalars is None else (distances + scalars, present(offset))
+        return None if scalars is None else (Distances.sum([distances, scalars]), present(offset))
 
 
 def is_stackable(variable: cp.Variable) -> bool:

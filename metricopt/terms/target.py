@@ -8,7 +8,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.errors import InputError, NonConvexError
-from metricopt.geometry.linear_map import Distances
+from metricopt.geometry.distances import Distances
 from metricopt.terms.stack import Place, Stack
 
 
@@ -68,15 +68,15 @@ class Target:
 
     def spread(self, distances: Distances, name: str) -> Distances:
         """The same distances under `matrix`, each in the block of its second row's group."""
-        assert self.codes is not None and distances.ends is not None
-        if distances.ends.max() >= len(self.codes):
+        assert self.codes is not None and distances.pairs is not None
+        X, count = distances.points, len(self.matrices)
+        if len(X) != len(self.codes):
             raise InputError(
-                f"groups has {len(self.codes)} labels; give one for each row of {name}."
+                f"groups has {len(self.codes)} labels; give one for each of the {len(X)} rows of "
+                f"{name}."
             )
-        V = distances.vectors
-        wide = np.zeros((len(V), len(self.matrices), self.d))
-        wide[np.arange(len(V)), self.codes[distances.ends]] = V
-        return replace(distances, vectors=wide.reshape(len(V), -1))
+        pairs = distances.pairs + len(X) * self.codes[distances.pairs[:, 1:]]
+        return replace(distances, points=np.kron(np.eye(count), X - X[0]), pairs=pairs)
 
 
 def _is_symmetric(matrix: cp.Expression) -> bool:
