@@ -12,6 +12,7 @@ from metricopt._support.tables import Named
 from metricopt.forms.bound import Bound, doubt_of
 from metricopt.forms.cone import Cone
 from metricopt.forms.duality import Lagrangian, Repair
+from metricopt.forms.ridge import Ridge
 from metricopt.forms.units import Units
 from metricopt.geometry.frame import FAINT, ROUNDING, Frame
 from metricopt.pieces.base import Restriction
@@ -64,6 +65,10 @@ class Composite:
         scale = 1 / np.sqrt(np.maximum(self.units.scale**-2, spread))
         return scale.clip(max=scale[spread > 0].max()) if spread.any() else scale
 
+    @cached_property
+    def ridge(self) -> Ridge | None:
+        return Ridge.of(self.objective, self.cone)
+
     def evidence(self, multipliers: Array) -> Named[object]:
         """What to give as ``dual``."""
         return Named({"multipliers": checks.frozen(multipliers)})
@@ -84,6 +89,11 @@ class Composite:
         if multipliers.shape != (self.total.n_multipliers,):
             return
         given = np.nan_to_num(multipliers)
+        if self.ridge:
+            sharpest = self.ridge.sharpened(self.total, self.total.admissible(given), self.units.scale)
+            lagrangian = Repair(self.total, self.units, ROUNDING).at(sharpest)
+            if lagrangian.finite and lagrangian.feasible:
+                yield self._bound(lagrangian, A, weights)
         yield from self._bounds(given, A, weights)
         # A solver's multipliers are noise on a term too small for it to notice.
         if not np.array_equal(settled := np.nan_to_num(self.total.settled(given, A)), given):

@@ -41,15 +41,15 @@ class HingeSums:
     restricted: Callable[[Sequence[Hinges]], Any]
 
 
-def screen(anchor: Array, width: float, kept: Array) -> Named[object]:
-    """Which hinges to keep, and the point at which the others are linearised."""
+def screen(anchor: Array | None, width: float, kept: Array) -> Named[object]:
+    """Which hinges to keep, and the point at which the others are linearised, if any."""
     return Named({"anchor": anchor, "width": width, "kept": kept})
 
 
-def screened(hinges: AnyHinges, anchor: Array, width: float, kept: Array) -> Hinges:
+def screened(hinges: AnyHinges, anchor: Array | None, width: float, kept: Array) -> Hinges:
     """The kept hinges, and one more for all the others. It is never above ``hinges``."""
     listed = hinges.take(kept)
-    if len(kept) == len(hinges):
+    if anchor is None or len(kept) == len(hinges):
         return listed
     return Hinges.stack([listed, tangent_hinge(hinges, anchor, width, kept)])
 

@@ -102,7 +102,12 @@ class Distances(LinearMap):
         if self._are_few:
             return self.mix @ np.einsum("kd,kd->k", self._kept @ A, self._kept)
         graph, X = self._graph
-        return self.mix @ graph.squares(X, X @ symmetric_part(A))
+        squares = graph.squares(X, mapped := X @ symmetric_part(A))
+        # Rows far from their centre would round the distances between near ones away.
+        if np.einsum("nd,nd->n", np.abs(mapped), np.abs(X)).max() > 1e5 * np.median(np.abs(squares)):
+            for block, V in blocks_of_differences(self.points, graph.pairs):
+                squares[block] = np.einsum("kd,kd->k", V @ A, V)
+        return self.mix @ squares
 
     def adjoint(self, multipliers: Array) -> Array:
         if self._are_few:

@@ -24,9 +24,10 @@ from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_solution import MetricSolution
 from metricopt.models.model import Model
 from metricopt.pieces.base import Piece
+from metricopt.pieces.separable import SquaredDistance
 from metricopt.terms.base import Constraint, Sum, Term, as_term, current, exact_piece
 from metricopt.terms.constraints import as_constraints
-from metricopt.terms.penalties import RowSparsity, Trace, squared_distance_to
+from metricopt.terms.penalties import RowSparsity, Trace
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -204,7 +205,7 @@ class _Proximity(Term):
         self.name, self.centre = "proximity", centre
 
     def piece(self, d: int) -> Piece:
-        return squared_distance_to(self.centre)
+        return SquaredDistance(self.centre)
 
 
 class _ProximalProblem(MetricProblem):

@@ -122,7 +122,7 @@ def witness_of(
         for hinges, screen in zip(sums, screens, strict=True):
             kept = screen["kept"]
             if (
-                screen["anchor"].shape != (d, d)
+                np.shape(screen["anchor"]) not in ((d, d), ())
                 or not hinges.has(kept)
                 or (np.diff(kept) <= 0).any()
             ):

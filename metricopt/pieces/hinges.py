@@ -29,6 +29,14 @@ def _smoothed(z: Array, width: float) -> tuple[Array, Array]:
     return slope * (z + width * (1 - slope)), slope
 
 
+def _largest(
+    numbers: list[Array], keys: list[Array], most: int
+) -> tuple[list[Array], list[Array]]:
+    joined = np.concatenate(keys)
+    kept = np.argpartition(-joined, most)[:most] if len(joined) > most else slice(None)
+    return [np.concatenate(numbers)[kept]], [joined[kept]]
+
+
 class Hinges(Separable):
     """The sum of weights * [map(A) + offset]+."""
 
@@ -150,7 +158,9 @@ class ImpliedHinges(Piece):
         return self._differences
 
     def on_rows(self, rows: Array) -> "ImpliedHinges":
-        return ImpliedHinges(rows, self.triplets, self.margin, self.weight)
+        twin = ImpliedHinges(rows, self.triplets, self.margin, self.weight)
+        twin._layout = self._layout
+        return twin
 
     def sweep(self, A: Array, width: float = 0.0) -> tuple[float, Array, float]:
         X, total = self.rows, 0.0
@@ -177,6 +187,30 @@ class ImpliedHinges(Piece):
         for _, targets, others, reach, D in self._blocks(A):
             numbers = targets[:, :, None] * len(self.rows) + others
             yield numbers.ravel(), (reach[:, :, None] - D).ravel()
+
+    def above(self, Y: Array, floor: float, most: int) -> tuple[Array, Array, float]:
+        """Of rows that are mapped to Y: the ``most`` hinges of largest argument above a floor
+        below zero, those arguments, and the sum of all the hinges."""
+        numbers, arguments, total, count, cut = [], [], 0.0, 0, floor
+        for _, targets, others, reach, D in self.on_rows(Y)._blocks(None):
+            hits = np.flatnonzero((reach.max(axis=0) - min(cut, 0))[:, None] > D)
+            row, column = np.divmod(hits, len(others))
+            z = reach.take(row, axis=1) - D.ravel().take(hits)
+            total += np.maximum(z, 0).sum()
+            which, hit = np.nonzero(z > cut)
+            numbers.append(targets[which, row[hit]] * len(Y) + others[column[hit]])
+            arguments.append(z[which, hit])
+            if (count := count + len(hit)) > 2 * most:
+                numbers, arguments = _largest(numbers, arguments, most)
+                count, cut = most, arguments[0].min()
+        numbers, arguments = _largest(numbers, arguments, most)
+        return numbers[0], arguments[0], self.weight * float(total)
+
+    @property
+    def first(self) -> Array:
+        """The number of one hinge."""
+        _, targets, others = self._layout[0]
+        return targets[0, :1] * len(self.rows) + others[0]
 
     def has(self, numbers: Array) -> bool:
         target, row = np.divmod(numbers, len(self.rows))
@@ -223,13 +257,17 @@ class ImpliedHinges(Piece):
                 layout.append((rows[block], targets, others))
         return layout
 
-    def _blocks(self, A: Array) -> Iterator[tuple[Array, Array, Array, Array, Array]]:
-        """The layout with ``reach`` and ``D``, such that a hinge's argument is reach - D."""
-        mapped = self.rows @ A
+    def _blocks(self, A: Array | None) -> Iterator[tuple[Array, Array, Array, Array, Array]]:
+        """The layout with ``reach`` and ``D``, such that a hinge's argument is reach - D.
+
+        None stands for the identity.
+        """
+        V = self._differences
+        mapped = self.rows if A is None else self.rows @ A
         norms = np.einsum("nd,nd->n", mapped, self.rows)
         left = np.column_stack([-2 * mapped, np.ones(len(norms))])
         right = np.column_stack([self.rows, norms])
-        near = np.einsum("td,td->t", self._differences @ A, self._differences)
+        near = np.einsum("td,td->t", V if A is None else V @ A, V)
         for rows, targets, others in self._layout:
             reach = self.margin + near[targets] - norms[rows]
             yield rows, targets, others, reach, left[rows] @ right[others].T

@@ -25,14 +25,14 @@ class LogDeterminant(Piece):
     def __init__(self, d: int, inverse_prior: Array | None = None) -> None:
         self.level, self.never_negative = float(d), inverse_prior is not None
         self.trace = Affine(np.zeros((d, d)) if inverse_prior is None else inverse_prior)
-        self._shift = 0.0 if inverse_prior is None else -log_det(inverse_prior) - d
+        self.shift = 0.0 if inverse_prior is None else -log_det(inverse_prior) - d
 
     def value(self, A: Array) -> float:
-        return self.trace.value(A) - log_det(A) + self._shift
+        return self.trace.value(A) - log_det(A) + self.shift
 
     def value_and_gradient(self, A: Array) -> tuple[float, Array]:
         value, inverse = log_det_and_inverse(A)
-        return self.trace.value(A) - value + self._shift, self.trace.G - inverse
+        return self.trace.value(A) - value + self.shift, self.trace.G - inverse
 
     def through(self, lift: Lift) -> Piece | None:
         d = len(self.trace.G)
@@ -41,10 +41,10 @@ class LogDeterminant(Piece):
 
     def expression(self, A: Operand) -> cp.Expression:
         own = -A.log_det()
-        return self.trace.expression(A) + own + self._shift if self.never_negative else own
+        return self.trace.expression(A) + own + self.shift if self.never_negative else own
 
     def minorant(self, multipliers: Array, scale: Array) -> Minorant:
-        return Minorant(self.trace.outer_sum(scale), self._shift, 1.0, abs(self._shift))
+        return Minorant(self.trace.outer_sum(scale), self.shift, 1.0, abs(self.shift))
 
     def growth(self, level: float, d: int) -> Growth:
         return self.trace.growth(max(level, d), d)

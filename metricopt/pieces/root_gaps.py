@@ -25,12 +25,13 @@ class RootGaps(Piece):
         self.near, self.far, self.weights = near, far, weights
         self.n_multipliers = len(weights)
 
-    def roots(self, A: Array) -> tuple[Array, Array]:
-        return np.sqrt(np.maximum(self.near(A), TINY)), np.sqrt(np.maximum(self.far(A), TINY))
+    def at(self, near: Array, far: Array) -> tuple[float, Array]:
+        """The value and the multipliers at these squared distances."""
+        a, b = np.sqrt(np.maximum(near, TINY)), np.sqrt(np.maximum(far, TINY))
+        return float(self.weights @ np.maximum(a - b, 0) ** 2), np.maximum(1 - b / a, 0)
 
     def value(self, A: Array) -> float:
-        a, b = self.roots(A)
-        return float(self.weights @ np.maximum(a - b, 0) ** 2)
+        return self.at(self.near(A), self.far(A))[0]
 
     def through(self, lift: Lift) -> "RootGaps | None":
         near, far = lift.of_distances(self.near), lift.of_distances(self.far)
@@ -54,8 +55,7 @@ class RootGaps(Piece):
         return Stated(objective, [above, mean], lambda factor: dual_of(above) / (factor * weights))
 
     def tangent(self, A: Array) -> Array:
-        a, b = self.roots(A)
-        return np.maximum(1 - b / a, 0)
+        return self.at(self.near(A), self.far(A))[1]
 
     def limits(self) -> tuple[Array, Array]:
         return np.zeros(self.n_multipliers), np.full(self.n_multipliers, 1 - 1e-12)

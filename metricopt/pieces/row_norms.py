@@ -25,6 +25,13 @@ class RowNorms(Piece):
     def rows(self, A: Array) -> Array:
         return self.map(A).reshape(self.d, self.d)
 
+    def at(self, entries: Array) -> tuple[float, Array]:
+        """The value and a subgradient at these entries, row by row."""
+        M = entries.reshape(self.d, self.d)
+        lengths = np.linalg.norm(M, axis=1, keepdims=True)
+        U = np.where(lengths > 0, M / np.where(lengths > 0, lengths, 1), np.eye(self.d))
+        return float(lengths.sum()), U.ravel()
+
     def value(self, A: Array) -> float:
         return float(np.linalg.norm(self.rows(A), axis=1).sum())
 
@@ -47,9 +54,7 @@ class RowNorms(Piece):
         return Stated(weights @ lengths, [cones], multipliers)
 
     def tangent(self, A: Array) -> Array:
-        A = self.rows(A)
-        lengths = np.linalg.norm(A, axis=1, keepdims=True)
-        return np.where(lengths > 0, A / np.where(lengths > 0, lengths, 1), np.eye(self.d)).ravel()
+        return self.at(self.map(A))[1]
 
     def neutral(self) -> Array:
         return np.eye(self.d).ravel()

@@ -48,10 +48,16 @@ class Separable(Piece):
         values = self.profile.value(self.arguments(A))
         return float(self.weights @ np.where(self.weights > 0, values, 0))
 
+    def at(self, z: Array) -> tuple[float, Array]:
+        """The value and the slopes at these arguments."""
+        values, slopes = self.profile.value(z), self.profile.slope(z)
+        if not self.weights.all():
+            values, slopes = (np.where(self.weights > 0, each, 0) for each in (values, slopes))
+        return float(self.weights @ values), slopes
+
     def value_and_gradient(self, A: Array) -> tuple[float, Array]:
-        z, used = self.arguments(A), self.weights > 0
-        values, slopes = (np.where(used, f(z), 0) for f in (self.profile.value, self.profile.slope))
-        return float(self.weights @ values), self.map.adjoint(self.weights * slopes)
+        value, slopes = self.at(self.arguments(A))
+        return value, self.map.adjoint(self.weights * slopes)
 
     def through(self, lift: Lift) -> "Separable | None":
         if not (lift.positive or self.profile.takes_negatives):
@@ -105,6 +111,9 @@ class Separable(Piece):
         low, high = self.profile.slopes
         return np.full(len(self.map), low), np.full(len(self.map), high)
 
+    def admissible(self, multipliers: Array) -> Array:
+        return np.clip(multipliers, *self.profile.slopes)
+
     def minorant(self, multipliers: Array, scale: Array) -> Minorant:
         used = self.weights > 0
         gains = self.weights * multipliers * self.offset
@@ -153,3 +162,12 @@ class Separable(Piece):
         relieved = (signs < 0) & (low >= 0) | (signs > 0) & (high <= 0)
         rows = (signs != 0) if isinstance(self.map, Entries) and signs.any() else ~relieved
         return self.map.outer_sum(self.weights * rows, scale).root()
+
+
+class SquaredDistance(Separable):
+    """The squared Frobenius distance to a symmetric matrix."""
+
+    def __init__(self, centre: Array | cp.Parameter) -> None:
+        i, j = np.triu_indices(d := centre.shape[0])
+        super().__init__(SQUARE, Entries(d, i, j), -centre[i, j], np.where(i == j, 1.0, 2.0))
+        self.centre = np.array(centre.value) if isinstance(centre, cp.Expression) else centre

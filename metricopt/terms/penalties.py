@@ -1,11 +1,9 @@
 """Penalties on the matrix itself."""
 
-import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from metricopt._support import checks
-from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.geometry.linear_map import Corner, Entries
 from metricopt.geometry.psd import factor, inverse_of_prior, psd_matrix, symmetric_matrix
@@ -14,7 +12,7 @@ from metricopt.pieces.base import Piece
 from metricopt.pieces.log_determinant import LogDeterminant
 from metricopt.pieces.profiles import ABSOLUTE, SQUARE
 from metricopt.pieces.row_norms import RowNorms
-from metricopt.pieces.separable import Separable
+from metricopt.pieces.separable import Separable, SquaredDistance
 from metricopt.pieces.spectral import InverseForm
 from metricopt.terms.base import Term
 
@@ -84,17 +82,11 @@ class Frobenius(Term):
         self.name, self.n_features = "frobenius", None if self._prior is None else len(self._prior)
 
     def piece(self, d: int) -> Piece:
-        return squared_distance_to(np.zeros((d, d)) if self._prior is None else self._prior)
+        return SquaredDistance(np.zeros((d, d)) if self._prior is None else self._prior)
 
     def general_piece(self, d: int) -> Piece:
         offset = np.zeros(d * d) if self._prior is None else -self._prior.ravel()
         return Separable(SQUARE, Corner.of(d), offset, np.ones(d * d))
-
-
-def squared_distance_to(centre: Array | cp.Parameter) -> Separable:
-    i, j = np.triu_indices(centre.shape[0])
-    weights = np.where(i == j, 1.0, 2.0)
-    return Separable(SQUARE, Entries(centre.shape[0], i, j), -centre[i, j], weights)
 
 
 class InverseTrace(Term):

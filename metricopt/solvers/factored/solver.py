@@ -1,178 +1,117 @@
-"""An augmented Lagrangian method on a factor of the matrix. It builds no row of d^2 numbers.
+"""An augmented Lagrangian method on a factor of the matrix. It builds no row of d^2 numbers."""
 
-With B = L L' there is nothing to project on, so L-BFGS minimises the sum of the pieces' envelopes.
-The objective is lowered by a little of the trace, which leaves the multipliers room to give a bound
-(Jansson, Chaykin and Keil, *Rigorous error bounds for the optimal value in semidefinite
-programming*).
-"""
-
-from collections import deque
+import os
 
 import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.forms.composite import Composite
-from metricopt.geometry.frame import Frame
-from metricopt.solvers.factored.envelopes import Sloped, envelope_of, has_envelope
+from metricopt.solvers.factored.blocks import Factor, Free, Point, blocks_of
+from metricopt.solvers.factored.descent import Descent
+from metricopt.solvers.factored.objective import Smoothed, has_envelope
 from metricopt.solvers.protocol import Candidate, Monitor
 
-_MEMORY, _LOOK_EVERY = 12, 8
+E=lambda k,v: float(os.environ.get(k,v))
+_INNER,_SOFT,_ROUND,_V,_PROG,_MINSOFT=E("INNER",1),E("SOFT",.5),E("ROUND",50),E("V",0),E("PROG",.5),E("MINSOFT",1e-4)
 
 
-class _Factor:
-    """L, as a vector. It has B's pattern, and holds B's free entries as they are."""
+class _Run:
+    """Rounds of descent. Between them the anchors move, and at times the spectrum is looked at."""
 
-    def __init__(self, frame: Frame) -> None:
-        self.frame, self.held = frame, np.count_nonzero(~frame.free)
+    def __init__(self, form: Composite, start: Candidate | None, tol: float) -> None:
+        self.form, self.frame, self.goal = form, form.units.white_frame, tol
+        self.size, self.softness, self.outer = form.units.level, _SOFT, np.inf
+        frame, blocks = self.frame, blocks_of(self.frame)
+        self.objective = Smoothed(form, blocks)
+        B = None if start is None else frame.coordinates(start.A, start.answer.get("basis_weights"))
+        cold = B is None or not 0 < np.abs(B).max() < np.inf
+        even = frame.identity / max(frame.identity.sum(), 1)
+        self.full_rank = form.total.needs_full_rank
+        B = even if cold else B + 1e-6 * self.full_rank * np.vdot(B, frame.identity) * even
+        point = Point(blocks, [block.root(block.part_of(B)) for block in blocks])
+        self.descent = Descent(self.objective, point)
+        self.objective.at(point)
+        self.restart(rough=cold)
+        slopes = self.objective.slopes(point)
+        if cold and not self.full_rank and form.ridge is None:
+            each = zip(point.each, slopes, strict=True)
+            parts = [b.narrowed(x, S) if isinstance(b, Factor) else x for (b, x), S in each]
+            self.descent.move(Point(blocks, parts))
+            slopes = self.objective.slopes(self.descent.point)
+        self.tune(slopes)
 
-    def square(self, L: Array) -> Array:
-        if L.ndim == 1:
-            return L * L
-        B, root = (L + L.T) / 2, L[: self.held, : self.held]
-        B[: self.held, : self.held] = root @ root.T
-        return B
-
-    def slope(self, L: Array, S: Array) -> Array:
-        """With respect to L, from the slope with respect to B."""
-        if L.ndim == 1:
-            return 2 * S * L
-        result, held = S.copy(), slice(self.held)
-        result[held, held] = 2 * S[held, held] @ L[held, held]
-        return result
-
-    def root(self, B: Array, floor: float) -> Array:
-        """A zero column would stay zero, so each direction gets at least ``floor``."""
-        if B.ndim == 1:
-            return np.sqrt(B.clip(floor))
-        L = B.copy()
-        for block in self.frame.blocks:
-            values, vectors = np.linalg.eigh(B[np.ix_(block, block)])
-            L[np.ix_(block, block)] = (vectors * np.sqrt(values.clip(floor))) @ vectors.T
-        return L
-
-    def lowest(self, S: Array) -> float:
-        if S.ndim == 1:
-            return float(S.min())
-        return float(np.linalg.eigvalsh(S[: self.held, : self.held]).min(initial=np.inf))
-
-
-class _Descent:
-    """The iterate: L, the smoothed objective's value and slope there, and L-BFGS's memory."""
-
-    def __init__(self, form: Composite, start: Candidate | None) -> None:
-        self.form, self.frame = form, form.units.white_frame
-        self.factor, self.identity = _Factor(self.frame), self.frame.identity
-        self.envelopes = [envelope_of(p.piece) if p.weight else None for p in form.total.parts]
-        pairs = zip(form.total.parts, self.envelopes, strict=True)
-        self.active = [(part.weight, each) for part, each in pairs if each]
-        self.moves = any(each.moves for _, each in self.active)
-        weights = None if start is None else start.answer.get("basis_weights")
-        B = None if start is None else self.frame.coordinates(start.A, weights)
-        if B is None or not 0 < np.abs(B).max() < np.inf:
-            B = self.identity / max(self.factor.held, 1)
-        self.B, self.A, self.room, self.size = B, self.frame.matrix(B), 0.0, form.units.level
-        self.L = self.factor.root(B, 1e-4 * self.trace / max(self.factor.held, 1))
-        self._memory: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    def restart(self, rough: bool = False) -> None:
+        """With new widths and room, from the same point."""
+        descent, point, objective = self.descent, self.descent.point, self.objective
+        sizes = objective.magnitudes(point)
+        floor = 1e-3 * self.form.objective.resolution or 1e-9 * self.form.units.level
+        floor = max(floor, self.size * (1.0 if rough else 0.3))
+        self.size = max(abs(sizes.sum()), 1e-3 * np.abs(sizes).sum(), floor)
+        descent.trace, descent.noise = max(point.trace, 1e-3), 1e-15 * self.size
+        descent.room = 0.0 if self.curved else 0.4 * self.goal * self.size / descent.trace
+        objective.soften(point, self.softness, self.size)
+        descent.move(point)
+        for block, x in point.each:
+            block.adapt(x)
 
     @property
-    def trace(self) -> float:
-        return float(np.vdot(self.B, self.identity))
+    def curved(self) -> bool:
+        """Whether some piece takes up any slope, so that the gap is of second order."""
+        return self.form.ridge is not None or bool(self.form.objective.log_weight) and self.frame.is_square
 
-    def restart(self, softness: float, goal: float) -> None:
-        """With new anchors, widths and room, from the same point."""
-        objective, A = self.form.objective, self.A
-        sizes = [p.weight * p.piece.magnitude(p.piece.value(A)) for p in objective.active]
-        sizes = np.nan_to_num(sizes, posinf=0, neginf=0)
-        floor = 1e-3 * objective.resolution or 1e-9 * self.size
-        self.size = max(abs(np.sum(sizes)), 1e-3 * np.abs(sizes).sum(), floor)
-        self.room = goal * self.size / max(self.trace, 1e-3) / 2
-        for _, each in self.active:
-            each.settle()
-            each.soften(A, softness, self.size)
-        self._move(self.L, *self._at(self.L))
+    def tune(self, slopes: list[Array]) -> None:
+        descent = self.descent
+        descent.calibrate(slopes)
+        if self.full_rank:
+            descent.move(descent.point)
+        else:
+            descent.revise(slopes, 0.1 * self.goal * self.size / descent.trace)
+        for block, x in descent.point.each:
+            block.adapt(x)
 
-    def _at(self, L: Array) -> tuple[float, Array, Array, Array]:
-        B = self.factor.square(L)
-        A, value, G = self.frame.matrix(B), 0.0, 0.0
-        for weight, each in self.active:
-            own, slope = each.at(A)
-            value, G = value + weight * own, G + weight * slope
-        value -= self.room * float(np.vdot(B, self.identity))
-        return value, self.frame.pull_back(G + 0 * A), B, A
+    def inner(self, slopes: list[Array]) -> float:
+        """The share of the size by which the multipliers' bound lies below their minorant."""
+        point, form, frame = self.descent.point, self.form, self.frame
+        each = list(zip(point.each, slopes, strict=True))
+        if form.ridge is not None:
+            S = np.zeros_like(frame.identity)
+            for (block, _), own in each:
+                block.put(S, own)
+            weights = frame.dual_basis**2 if frame.pattern is None else None
+            G = frame.dual_basis @ S @ frame.dual_basis.T if weights is None else np.diag(frame.dual_basis @ (S / weights.sum(axis=0)) ) 
+            return form.ridge.gain(point.A, G) / self.size
+        if self.curved:
+            w, total = form.objective.log_weight, 0.0
+            for (_, x), S in each:
+                t = (np.linalg.eigvalsh(x.T @ S @ x) if x.ndim == 2 else S * x * x) / w
+                total += w * (t - np.log1p(t.clip(-1))).sum()
+            return float(total / self.size)
+        total, lowest = 0.0, np.inf
+        for (block, x), S in each:
+            if isinstance(block, Free):
+                total += 10 * np.linalg.norm(S) * max(np.linalg.norm(x), 0.03)
+            else:
+                total += abs(np.vdot(x, block.chain(S, x))) / 2
+                lowest = min(lowest, np.linalg.eigvalsh(S)[0] if S.ndim == 2 else S.min())
+        return float((total + 3 * max(-lowest, 0) * self.descent.trace) / self.size)
 
-    def _move(self, L: Array, value: float, S: Array, B: Array, A: Array) -> None:
-        self.L, self.value, self.S, self.B, self.A = L, value, S, B, A
-        self.gradient = self.factor.slope(L, S - self.room * self.identity)
-        for _, each in self.active:
-            if isinstance(each, Sloped):
-                each.accept()
-
-    def _direction(self) -> Array:
-        q, shares = -self.gradient, []
-        for s, y, product in reversed(self._memory):
-            shares.append(np.vdot(s, q) / product)
-            q = q - shares[-1] * y
-        if not self._memory:
-            return q * 0.1 * (np.linalg.norm(self.L) or 1.0) / np.linalg.norm(q).clip(1e-300)
-        _, y, product = self._memory[-1]
-        q = q * (product / np.vdot(y, y))
-        for (s, y, product), share in zip(self._memory, reversed(shares), strict=True):
-            q += (share - np.vdot(y, q) / product) * s
-        return q
-
-    def advance(self) -> bool:
-        """One step. False if none lowers the value."""
-        direction, length = self._direction(), 1.0
-        slope, before = float(np.vdot(direction, self.gradient)), self.gradient
-        for _ in range(25):
-            L = self.L + length * direction
-            trial = self._at(L)
-            rise = trial[0] - self.value
-            if rise <= 1e-4 * length * slope + 1e-15 * self.size:
-                self._move(L, *trial)
-                s, y = length * direction, self.gradient - before
-                if (product := float(np.vdot(s, y))) > 1e-10 * np.linalg.norm(s) * np.linalg.norm(
-                    y
-                ):
-                    self._memory.append((s, y, product))
-                return slope < 0
-            best = -slope * length / (2 * (rise - length * slope))
-            length *= float(np.clip(np.nan_to_num(best), 0.1, 0.5))
-        self._move(self.L, *self._at(self.L))
-        stuck = not self._memory
-        self._memory.clear()
-        return not stuck
-
-    def errors(self) -> tuple[float, float]:
-        """As shares of the size: from the envelopes' minimum, and from them to the pieces."""
-        tilted, free = self.S - self.room * self.identity, self.frame.free
-        defect = max(0.0, self.room - self.factor.lowest(self.S)) * max(self.trace, 1e-3)
-        inner = defect + abs(np.vdot(tilted, self.B))
-        if free.any():
-            inner += np.linalg.norm(self.S[free]) * max(np.linalg.norm(self.B[free]), 1e-3)
-        outer = sum(abs(weight) * each.shortfall(self.A) for weight, each in self.active)
-        return float(inner / self.size), outer / self.size
-
-    def widen(self, share: float) -> None:
-        """Give every direction a start again."""
-        self.L = self.factor.root(self.B, share * self.trace / max(self.factor.held, 1))
-        self._memory.clear()
+    @property
+    def patience(self) -> int:
+        """The iterations that cost about as much as two looks at the spectrum."""
+        shapes = [x.shape for block, x in self.descent.point.each if isinstance(block, Factor)]
+        return int(max((4 * m / max(r, 8) * min(1, m / 200) for m, r in shapes), default=0)) + 10
 
     def candidate(self, n_iter: int) -> Candidate:
-        pairs = zip(self.form.total.parts, self.envelopes, strict=True)
-        found = (each.multipliers(self.A) if each else part.piece.neutral() for part, each in pairs)
-        dual = self.form.evidence(np.concatenate([[], *found]))
-        return Candidate(**self.frame.answer(self.B), dual=dual, n_iter=n_iter)
+        point = self.descent.point
+        answer = self.frame.answer(point.coordinates(self.frame))
+        return Candidate(**answer, dual=self.objective.evidence(point), n_iter=n_iter)
 
 
 class FactoredSolver:
-    """The "FACTORED" solver, for a composed problem whose terms have pieces, gradients or proxes."""
+    """The "FACTORED" solver, for composed problems whose terms have pieces, gradients or proxes."""
 
     name = "FACTORED"
-    scope = (
-        "it solves a composed problem whose terms are built in or have a gradient or a prox, under "
-        "distance bounds and comparisons of smooth terms"
-    )
+    scope = "it solves a composed problem whose terms are built in, or have a gradient or a prox"
 
     def accepts(self, form: object) -> bool:
         return (
@@ -189,31 +128,47 @@ class FactoredSolver:
     def solve(self, form: Composite, monitor: Monitor) -> Candidate:
         with np.errstate(all="ignore"):
             try:
-                return _descend(_Descent(form, monitor.start), monitor)
+                return _descend(_Run(form, monitor.start, monitor.tol), monitor)
             except np.linalg.LinAlgError:
                 return Candidate(status="diverged")
 
 
-def _descend(descent: _Descent, monitor: Monitor) -> Candidate:
-    goal, softness, last, since = monitor.tol / 3, 0.5, np.inf, 0
-    descent.restart(softness, goal)
-    n_iter, asked = 0, 0
+def _descend(run: _Run, monitor: Monitor) -> Candidate:
+    descent, objective = run.descent, run.objective
+    n_iter, asked, since, looked, wanted = 0, 0, 0, 0, run.goal
     for n_iter in monitor.iterations(20_000 if monitor.last_resort else 5000):
-        moved, since = descent.advance(), since + 1
-        if moved and since % _LOOK_EVERY:
+        moved, since, looked = descent.advance(), since + 1, looked + 1
+        if moved and since % 2:
             continue
-        if not np.abs(descent.B).max() < 1e30 or not np.isfinite(descent.value):
+        if not descent.point.trace < 1e30 or not np.isfinite(descent.value):
             break
-        inner, outer = descent.errors()
-        if max(inner, outer) <= goal / 2 or not moved:
-            candidate, asked = descent.candidate(n_iter), asked + 1
-            if monitor.certifies(candidate) or asked > 6:
-                return candidate
-            goal /= 3
-        elif inner > max(outer, goal / 2) and since < 200:
+        steep, outer = descent.stationarity / run.size, objective.shortfall(descent.point) / run.size
+        solved = steep <= max(_INNER * outer, wanted) or not moved
+        due = looked >= run.patience
+        if not solved and since < _ROUND and (objective.is_anchored or not due):
             continue
-        if inner <= outer and outer > 0.5 * last:
-            softness = max(softness / 2, 1e-4)
-        last, since = outer, 0
-        descent.restart(softness, goal)
-    return descent.candidate(n_iter)
+        close = solved and outer <= 0.5 * run.goal
+        inner = np.nan
+        if close or due:
+            slopes, looked = objective.slopes(descent.point), 0
+            inner = run.inner(slopes) if close or run.curved else np.inf
+            candidate = run.candidate(n_iter) if inner + outer <= run.goal or not moved else None
+            if candidate:
+                objective.settle(descent.point)
+                if objective.missed <= 0.3 * run.goal * run.size:
+                    asked += 1
+                    if _V: print("ask", monitor.judge(candidate, monitor.tol).residuals)
+                    if monitor.certifies(candidate) or asked > 6:
+                        return candidate
+                    run.goal /= 2
+                descent.move(descent.point)
+            else:
+                run.tune(slopes)
+            wanted = min(wanted, steep / 2) if close else wanted
+        if _V: print(n_iter, f"{descent.value:.7g} size {run.size:.3g} steep {steep:.1e} outer {outer:.1e} inner {inner:.1e} soft {run.softness:.1e} missed {objective.missed/run.size:.1e}", [(x.shape, f"{b.damping:.1e} {b.bend:.1e}") for b,x in descent.point.each], f"tr {descent.trace:.2e}", [len(e.kept) for e in objective._all if hasattr(e,'kept')])
+        if solved and not close and outer > _PROG * run.outer and objective.missed < outer * run.size:
+            run.softness = max(run.softness / 2, _MINSOFT)
+        run.outer, since = outer, 0
+        objective.settle(descent.point)
+        run.restart()
+    return run.candidate(n_iter)

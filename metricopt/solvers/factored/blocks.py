@@ -1,0 +1,211 @@
+"""The parts of the cone, each with parameters x that need no projection."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.geometry.frame import Frame
+from metricopt.geometry.psd import symmetric_part
+
+_FIRST_RANK = 32
+
+
+class Block(ABC):
+    """The rows and columns ``span`` of B. Its slope S has the shape of its part of B.
+
+    ``damping`` is the typical size of S, and ``bend`` the objective's curvature in B.
+    """
+
+    damping = bend = 1.0
+
+    def __init__(self, whole: Frame, span: Array, frame: Frame) -> None:
+        self.span, self.frame, self.identity = span, frame, frame.identity
+        self.where = span if whole.pattern is None else np.ix_(span, span)
+
+    @abstractmethod
+    def square(self, x: Array) -> Array:
+        """Its part of B."""
+
+    @abstractmethod
+    def chain(self, S: Array, x: Array) -> Array:
+        """The gradient in x, from the slope in B."""
+
+    @abstractmethod
+    def root(self, B: Array) -> Array:
+        """Parameters for about this B."""
+
+    @abstractmethod
+    def preconditioned(self, gradient: Array) -> Array: ...
+
+    def adapt(self, x: Array) -> None:  # noqa: B027
+        """Refresh what `preconditioned` uses."""
+
+    def matrix(self, x: Array) -> Array:
+        return self.frame.matrix(self.square(x))
+
+    def chain_from_matrix(self, G: Array, x: Array) -> Array:
+        return self.chain(self.frame.pull_back(G), x)
+
+    def trace(self, x: Array) -> float:
+        return float(np.vdot(x, x))
+
+    def change(self, x: Array, step: Array) -> float:
+        """The squared length of B's change, to first order."""
+        return float(np.sum((self.square(x + step) - self.square(x - step)) ** 2) / 4)
+
+    def part_of(self, B: Array) -> Array:
+        own = B[self.where]
+        return np.diag(own) if own.ndim > self.identity.ndim else own
+
+    def put(self, B: Array, own: Array) -> None:
+        B[self.where] = np.diag(own) if B.ndim > own.ndim else own
+
+
+class Factor(Block):
+    """B = L L'. L has as many columns as the optimum seems to need."""
+
+    def square(self, x: Array) -> Array:
+        return x @ x.T
+
+    def chain(self, S: Array, x: Array) -> Array:
+        return 2 * (S @ x)
+
+    def matrix(self, x: Array) -> Array:
+        half = self.frame.basis @ x
+        return half @ half.T
+
+    def chain_from_matrix(self, G: Array, x: Array) -> Array:
+        return 2 * (self.frame.basis.T @ (G @ (self.frame.basis @ x)))
+
+    def change(self, x: Array, step: Array) -> float:
+        cross = x.T @ step
+        return 2 * float(np.vdot(x.T @ x, step.T @ step) + np.vdot(cross, cross.T))
+
+    def root(self, B: Array) -> Array:
+        values, vectors = np.linalg.eigh(B)
+        kept = values >= min(1e-9 * values[-1], values[-1])
+        return vectors[:, kept] * np.sqrt(values[kept].clip(1e-12))
+
+    def narrowed(self, x: Array, S: Array) -> Array:
+        """A first guess of the same trace, along the directions in which the slope is least."""
+        if len(S) <= 2 * _FIRST_RANK:
+            return x
+        return np.linalg.eigh(S)[1][:, :_FIRST_RANK] * np.sqrt(self.trace(x) / _FIRST_RANK)
+
+    def adapt(self, x: Array) -> None:
+        curvature = 2 * self.bend * (x.T @ x)
+        curvature.flat[:: len(curvature) + 1] += 2 * self.damping
+        self._inverse = np.linalg.inv(curvature)
+
+    def preconditioned(self, gradient: Array) -> Array:
+        return gradient @ self._inverse
+
+    def revised(self, x: Array, S: Array, slack: float) -> tuple[Array, Array]:
+        """T and new columns, for a factor [x T, columns]. T drops what is dying."""
+        sizes, turn = np.linalg.eigh(x.T @ x)
+        axes = x @ (turn / np.sqrt(sizes.clip(1e-300)))
+        along = np.einsum("mk,mk->k", axes, S @ axes)
+        # A Newton step would take a weak column below zero, or make it many times larger.
+        weak = (self.bend * sizes < 0.1 * np.abs(along)) | (sizes < 1e-12 * sizes.max(initial=0))
+        axes, room = axes[:, ~weak], len(S) - np.count_nonzero(~weak)
+        if not room:
+            return turn, x[:, :0]
+        pulled = S @ axes - axes @ (axes.T @ S @ axes) / 2
+        values, vectors = np.linalg.eigh(S - pulled @ axes.T - axes @ pulled.T)
+        falling = np.count_nonzero(values < min(-slack, 0.03 * values[0]))
+        count = min(falling, room, max(8, axes.shape[1]))
+        return turn[:, ~weak], vectors[:, :count] * np.sqrt(-values[:count] / self.bend)
+
+
+class Weights(Block):
+    """A diagonal B, as the squares of x."""
+
+    def square(self, x: Array) -> Array:
+        return x * x
+
+    def chain(self, S: Array, x: Array) -> Array:
+        return 2 * S * x
+
+    def root(self, B: Array) -> Array:
+        return np.sqrt(B.clip(1e-9 * B.mean() + 1e-30))
+
+    def adapt(self, x: Array) -> None:
+        self._inverse = 1 / (2 * self.damping + 4 * self.bend * x * x)
+
+    def preconditioned(self, gradient: Array) -> Array:
+        return gradient * self._inverse
+
+    def revived(self, x: Array, S: Array, slack: float) -> Array:
+        """What to add to the squares. A weight at zero has no gradient to leave by."""
+        return np.where((S < -slack) & (self.bend * x * x < -0.1 * S), -S / self.bend, 0)
+
+
+class Free(Block):
+    """Entries that may be anything, as they are."""
+
+    def square(self, x: Array) -> Array:
+        return symmetric_part(x)
+
+    def chain(self, S: Array, x: Array) -> Array:
+        return S
+
+    def root(self, B: Array) -> Array:
+        return B
+
+    def trace(self, x: Array) -> float:
+        return 0.0
+
+    def preconditioned(self, gradient: Array) -> Array:
+        return gradient / self.bend
+
+
+def blocks_of(frame: Frame) -> list[Block]:
+    if frame.pattern is None:
+        return [Weights(frame, np.arange(frame.order), frame)]
+    blocks: list[Block] = [Factor(frame, s, frame.take(s)) for s in frame.blocks if len(s) > 1]
+    if len(alone := np.array([span[0] for span in frame.blocks if len(span) == 1], dtype=int)):
+        own = Frame(frame.basis[:, alone], frame.dual_basis[:, alone], None)
+        blocks.append(Weights(frame, alone, own))
+    if len(free := np.flatnonzero(frame.free)):
+        blocks.append(Free(frame, free, frame.take(free)))
+    return blocks
+
+
+class Point:
+    """The parameters of every block."""
+
+    def __init__(self, blocks: Sequence[Block], parts: Sequence[Array]) -> None:
+        self.blocks, self.parts = blocks, parts
+        self.each = list(zip(blocks, parts, strict=True))
+
+    @cached_property
+    def A(self) -> Array:
+        matrices = [block.matrix(x) for block, x in self.each]
+        return sum(matrices[1:], matrices[0])
+
+    @cached_property
+    def trace(self) -> float:
+        return sum(block.trace(x) for block, x in self.each)
+
+    def split(self, vector: Array) -> list[Array]:
+        found, start = [], 0
+        for x in self.parts:
+            found.append(vector[start : start + x.size].reshape(x.shape))
+            start += x.size
+        return found
+
+    def moved(self, step: Array) -> "Point":
+        return Point(self.blocks, [x + s for x, s in zip(self.parts, self.split(step), strict=True)])
+
+    def coordinates(self, frame: Frame) -> Array:
+        B = np.zeros_like(frame.identity)
+        for block, x in self.each:
+            block.put(B, block.square(x))
+        return B
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    return parts[0].ravel() if len(parts) == 1 else np.concatenate([x.ravel() for x in parts])

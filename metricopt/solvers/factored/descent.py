@@ -1,0 +1,145 @@
+"""L-BFGS on the blocks' parameters.
+
+The objective is tilted towards a larger trace, which leaves the multipliers room to give a bound
+(Jansson, Chaykin and Keil, *Rigorous error bounds for the optimal value in semidefinite
+programming*). The tilt levels off, so that it cannot make the problem unbounded.
+"""
+
+import os
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.solvers.factored.blocks import Factor, Free, Point, Weights, joined
+from metricopt.solvers.factored.objective import Smoothed
+
+_MEMORY = int(os.environ.get("MEM", 10))
+_DAMP = float(os.environ.get("DAMP", 1))
+
+
+class Descent:
+    def __init__(self, objective: Smoothed, point: Point) -> None:
+        self.objective, self.point = objective, point
+        self.room, self.trace, self.noise = 0.0, 1.0, 0.0
+        self._memory: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        self._rng = np.random.default_rng(0)
+
+    def tilt(self, point: Point) -> float:
+        """Its slope in the trace, which is ``room`` where that is ``trace``."""
+        return self.room * (2 * self.trace / (point.trace + self.trace)) ** 2
+
+    def _value(self, point: Point) -> float:
+        return self.objective.at(point) + self.tilt(point) * (point.trace + self.trace)
+
+    def _gradient(self, point: Point) -> Array:
+        each, tilt = zip(point.each, self.objective.gradients(point), strict=True), self.tilt(point)
+        return joined([g if isinstance(b, Free) else g - 2 * tilt * x for (b, x), g in each])
+
+    def move(self, point: Point, value: float | None = None) -> None:
+        """``value`` is given if the objective was last evaluated at this point."""
+        self.point, self.value = point, self._value(point) if value is None else value
+        self.gradient = self._gradient(point)
+        self.objective.accept()
+
+    @property
+    def stationarity(self) -> float:
+        """About what the gradient could still gain, over a move of the point's own size."""
+        parts = zip(self.point.parts, self.point.split(self.gradient), strict=True)
+        return sum(np.linalg.norm(g) * max(np.linalg.norm(x), 0.03) for x, g in parts) / 2
+
+    def _preconditioned(self, vector: Array) -> Array:
+        each = zip(self.point.blocks, self.point.split(vector), strict=True)
+        return joined([block.preconditioned(own) for block, own in each])
+
+    def _direction(self) -> Array:
+        q, shares = -self.gradient, []
+        for s, y, product in reversed(self._memory):
+            shares.append(s @ q / product)
+            q -= shares[-1] * y
+        q = self._preconditioned(q)
+        if not self._memory:
+            reach = 0.3 * max(np.linalg.norm(joined(self.point.parts)), 0.03)
+            return q * min(1, reach / np.linalg.norm(q).clip(1e-300))
+        _, y, product = self._memory[-1]
+        q *= product / (y @ self._preconditioned(y))
+        for (s, y, product), share in zip(self._memory, reversed(shares), strict=True):
+            q += (share - y @ q / product) * s
+        return q
+
+    def advance(self) -> bool:
+        """One step. False if none lowers the value."""
+        direction, length, before = self._direction(), 1.0, self.gradient
+        slope = float(direction @ before)
+        for _ in range(25):
+            trial = self.point.moved(step := length * direction)
+            value = self._value(trial)
+            rise = value - self.value
+            if rise <= 1e-4 * length * slope + self.noise:
+                self.move(trial, value)
+                self._remember(step, self.gradient - before)
+                return slope < 0
+            best = -slope * length / (2 * (rise - length * slope))
+            length *= min(best, 0.5) if best > 0.1 else 0.1
+        self.move(self.point)
+        had_memory = bool(self._memory)
+        self._memory.clear()
+        return had_memory
+
+    def _remember(self, s: Array, y: Array) -> None:
+        if (product := float(s @ y)) > 1e-10 * np.sqrt((s @ s) * (y @ y)):
+            self._memory.append((s, y, product))
+
+    def calibrate(self, slopes: Sequence[Array]) -> None:
+        """Measure each block's curvature, along a random step."""
+        point, tilt = self.point, self.tilt(self.point)
+        for position, ((block, x), S) in enumerate(zip(point.each, slopes, strict=True)):
+            S, steps = S - tilt * block.identity, [np.zeros_like(each) for each in point.parts]
+            step = self._rng.standard_normal(x.shape)
+            if isinstance(block, Free):
+                step = (step + step.T) * block.frame.pattern
+            else:
+                step *= np.linalg.norm(x, axis=0) if x.ndim == 2 else x
+                block.damping = _DAMP * float(np.linalg.norm(S)) / np.sqrt(len(S)) + tilt + 1e-300
+            size = max(np.linalg.norm(x), 0.03 * isinstance(block, Free))
+            steps[position] = step = step * (0.02 * size / np.linalg.norm(step).clip(1e-300))
+            if step.any() and np.isfinite(self._value(trial := point.moved(joined(steps)))):
+                rise = np.vdot(step, point.split(self._gradient(trial) - self.gradient)[position])
+                rise -= 0 if isinstance(block, Free) else np.vdot(step, block.chain(S, step))
+                least = 1e-3 * np.linalg.norm(S) / max(block.trace(x), 1e-3)
+                block.bend = max(float(rise) / block.change(x, step), least, 1e-300)
+
+    def revise(self, slopes: Sequence[Array], slack: float) -> None:
+        """Drop the columns that are dying, and add the directions in which the slope falls."""
+        point, tilt, turns, additions = self.point, self.tilt(self.point), [], []
+        for (block, x), S in zip(point.each, slopes, strict=True):
+            turn, added, S = None, None, S - tilt * block.identity
+            if isinstance(block, Factor):
+                turn, added = block.revised(x, S, slack)
+            elif isinstance(block, Weights):
+                added = block.revived(x, S, slack)
+            turns.append(turn)
+            additions.append(added)
+
+        def widened(parts: Sequence[Array], share: float) -> list[Array]:
+            found = []
+            for x, turn, added in zip(parts, turns, additions, strict=True):
+                if turn is not None:
+                    x = np.hstack([x @ turn, np.sqrt(share) * added])
+                elif added is not None and share:
+                    x = np.copysign(np.sqrt(x * x + share * added), x)
+                found.append(x)
+            return found
+
+        for share in 0.25 ** np.arange(8):
+            trial = Point(point.blocks, widened(point.parts, share))
+            if (value := self._value(trial)) <= self.value + self.noise + slack * self.trace:
+                break
+        else:
+            self.move(point)
+            return
+        remembered, _ = list(self._memory), self._memory.clear()
+        for s, y, _ in remembered:
+            self._remember(*(joined(widened(point.split(each), 0.0)) for each in (s, y)))  # type: ignore[call-arg]
+        self.move(trial, value)

@@ -1,0 +1,172 @@
+"""What a piece needs of a point, and the way back from its slopes to the point's gradient.
+
+A reader's `gradients` and `slopes` are those of the sum of ``shares`` times what it last read.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.geometry.distances import Distances
+from metricopt.geometry.linear_map import LinearMap
+from metricopt.geometry.outer_sum import OuterSum
+from metricopt.geometry.pair_graph import PairGraph, centred
+from metricopt.geometry.psd import symmetric_part
+from metricopt.solvers.factored.blocks import Block, Factor, Point, Weights
+
+
+class Reader(Protocol):
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        """In each block's parameters."""
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        """In each block's part of B."""
+
+
+class WholeMatrix:
+    """Reads A itself, so its shares are a gradient in A."""
+
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        return [block.chain_from_matrix(shares, x) for block, x in point.each]
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        return [block.frame.pull_back(shares) for block in point.blocks]
+
+
+WHOLE = WholeMatrix()
+Term = tuple[Reader, Array]
+
+
+class Inner:
+    """Reads <G, A>."""
+
+    def __init__(self, G: OuterSum, blocks: Sequence[Block]) -> None:
+        self._slopes = [G.seen_from(block.frame) for block in blocks]
+
+    def read(self, point: Point) -> float:
+        self._gradients = [b.chain(S, x) for (b, x), S in zip(point.each, self._slopes, strict=True)]
+        each = zip(point.each, self._gradients, strict=True)
+        return sum(np.vdot(x, g) / (1 + isinstance(b, Factor | Weights)) for (b, x), g in each)
+
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        return [shares * each for each in self._gradients]
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        return [shares * each for each in self._slopes]
+
+
+class LogVolume:
+    """Reads log det B."""
+
+    def read(self, point: Point) -> float:
+        self._inverses, total = [], 0.0
+        for _, x in point.each:
+            sign, volume = np.linalg.slogdet(x) if x.ndim == 2 else (1, np.log(np.abs(x)).sum())
+            total += 2 * volume
+            self._inverses.append(np.linalg.inv(x).T if x.ndim == 2 and sign else 1 / x)
+        return total
+
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        return [2 * shares * each for each in self._inverses]
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        return [shares * b.square(M) for b, M in zip(point.blocks, self._inverses, strict=True)]
+
+
+class Entrywise:
+    """Reads any linear map, from A."""
+
+    def __init__(self, map: LinearMap) -> None:
+        self._map = map
+
+    def read(self, point: Point) -> Array:
+        return self._map(point.A)
+
+    def term(self, shares: Array) -> Term:
+        return WHOLE, self._map.adjoint(shares)
+
+
+class Rows:
+    """Points in each block's coordinates, to share among the maps on them."""
+
+    def __init__(self, points: Array, blocks: Sequence[Block], paired: bool) -> None:
+        self.seen, self.each = [], []
+        for block in blocks:
+            own = points[:, used := block.frame.basis.any(axis=1)]
+            self.seen.append(own.any(axis=1))
+            self.each.append((centred(own) if paired else own) @ block.frame.basis[used])
+
+
+class _View:
+    """The squared distances that one block adds to. It skips the vectors that it does not see."""
+
+    def __init__(self, block: Block, X: Array, seen: Array, pairs: Array | None) -> None:
+        self.block, self._graph = block, None
+        self.used = np.flatnonzero(seen if pairs is None else seen[pairs].any(axis=1))
+        if pairs is None:
+            self._X = X[self.used]
+        elif isinstance(block, Factor) and len(self.used) * X.shape[1] > 2**15:
+            touched = np.zeros(len(X), dtype=bool)
+            touched[pairs := pairs[self.used]] = True
+            self._X = X if touched.all() else X[touched]
+            self._graph = PairGraph(len(self._X), (np.cumsum(touched) - 1)[pairs])
+        else:
+            self._X = X[pairs[self.used, 0]]
+            self._X -= X[pairs[self.used, 1]]
+        if isinstance(block, Weights):
+            np.square(self._X, out=self._X)
+
+    def squares(self, x: Array) -> Array:
+        if isinstance(self.block, Weights):
+            return self._X @ (x * x)
+        Y = self._Y = self._X @ x
+        if self._graph:
+            return self._graph.squares(Y)
+        return np.einsum("kr,kr->k", Y, Y if isinstance(self.block, Factor) else self._X)
+
+    def gradient(self, shares: Array, x: Array) -> Array:
+        if isinstance(self.block, Factor):
+            return 2 * self._sum(shares, self._Y)
+        return self.block.chain(self.slope(shares), x)
+
+    def slope(self, shares: Array) -> Array:
+        if isinstance(self.block, Weights):
+            return shares @ self._X
+        return symmetric_part(self._sum(shares, self._X)) * self.block.frame.pattern
+
+    def _sum(self, shares: Array, Y: Array) -> Array:
+        if self._graph:
+            return self._X.T @ self._graph.pulled(shares, Y)
+        return self._X.T @ (Y * shares[:, None])
+
+
+class Pairwise:
+    """Reads squared distances, from the factors."""
+
+    def __init__(self, map: Distances, blocks: Sequence[Block], rows: Rows | None = None) -> None:
+        rows = rows or Rows(map.points, blocks, map.pairs is not None)
+        each = zip(blocks, rows.each, rows.seen, strict=True)
+        self._map, self._views = map, [_View(*own, map.pairs) for own in each]
+
+    def read(self, point: Point) -> Array:
+        self.squares = np.zeros(self._map.mix.shape[1])
+        for view, x in zip(self._views, point.parts, strict=True):
+            whole = len(view.used) == len(self.squares)
+            self.squares[slice(None) if whole else view.used] += view.squares(x)
+        return self._map.mix @ self.squares
+
+    def term(self, shares: Array) -> Term:
+        return self, self._map.shares(shares)
+
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        each = zip(self._views, point.parts, strict=True)
+        return [view.gradient(shares.take(view.used), x) for view, x in each]
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        return [view.slope(shares.take(view.used)) for view in self._views]
+
+
+def reader_of(map: LinearMap, blocks: Sequence[Block]) -> Pairwise | Entrywise:
+    return Pairwise(map, blocks) if isinstance(map, Distances) else Entrywise(map)
