@@ -60,6 +60,12 @@ def count(value: Any, name: str, *, least: int = 1) -> int:
     raise InputError(f"{name} must be an integer >= {least}, not {value!r}.")
 
 
+def flag(value: Any, name: str) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
 def choice(value: Any, name: str, options: Collection[str]) -> str:
     if isinstance(value, str) and value in options:
         return value

@@ -27,6 +27,7 @@ from metricopt.errors import (
 from metricopt.forms.compiled import Compiler, Outcome
 from metricopt.forms.program import Answer, Program, Size
 from metricopt.models.as_written import AsWritten, checked
+from metricopt.models.recording import Callback, Recorder, Stopped, Twin
 from metricopt.models.solution import Solution
 from metricopt.solvers import policy
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
@@ -120,6 +121,8 @@ class Model(Generic[Result]):
         check: str = "raise",
         start: Solution | Candidate | None = None,
         solver_options: dict[str, object] | None = None,
+        history: bool = False,
+        callback: Callback | None = None,
     ) -> Result:
         """Solve, and certify the answer.
 
@@ -139,16 +142,37 @@ class Model(Generic[Result]):
             Where structured solvers and your own start. The default is the last certified answer.
         solver_options : dict, optional
             Native options for a CVXPY solver.
+        history : bool
+            Keep the certificate's judgement of the iterates in ``solution.history``. A solver that
+            reports none, as CVXPY's do not, is also run with growing iteration budgets.
+        callback : function, optional
+            Called with each row, which then has the iterate as ``solution`` too. If it returns True
+            or raises ``StopIteration``, that solution is returned, certified or not. Its time, and
+            that of recording, do not count towards ``time_limit``.
         """
         tol = self.tolerance(tol)
         checks.choice(check, "check", ("raise", "warn", "off"))
         max_iter = None if max_iter is None else checks.count(max_iter, "max_iter")
-        deadline = Deadline.after(time_limit)
+        time_limit = None if time_limit is None else checks.number(time_limit, "time_limit")
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback must be a function of one row, not {callback!r}.")
+        watched = checks.flag(history, "history") or callback is not None
+        recorder = Recorder(self._twin, callback) if watched else None
+        deadline = recorder.watch.deadline(time_limit) if recorder else Deadline.after(time_limit)
         start = Candidate(**start.answer) if isinstance(start, Solution) else start
         with self.workspace.lock, one_blas_thread(self.is_small):
             start = start or self.workspace.start
             monitor = Monitor(self._certificate, tol, max_iter, deadline, start)
-            solution, status = self._best_of(self._plan(solver, solver_options), monitor)
+            outcome: Any
+            try:
+                outcome, status = self._best_of(
+                    self._plan(solver, solver_options), monitor, recorder
+                )
+            except Stopped as stop:
+                outcome, status, check = stop.outcome, "", "off"
+        if isinstance(outcome, Exception):
+            raise outcome
+        solution = replace(outcome, history=recorder.history) if recorder and history else outcome
         if not solution.certificate.ok and check != "off":
             message = (
                 f"{solution.solver}'s answer to this {type(self).__name__} is not certified"
@@ -252,6 +276,11 @@ class Model(Generic[Result]):
     def _as_written(self) -> AsWritten:
         return AsWritten(self.compiler(), type(self).__name__)
 
+    def _twin(self) -> Twin:
+        twin = self.rebuilt({})
+        twin.workspace.kept["is for a bound"] = True  # So no iterate sets off a solve of its own.
+        return Twin(lambda: [*twin.forms(), policy.Whole(twin)], twin._verdict)
+
     def _plan(
         self, choice: object, options: dict[str, object] | None
     ) -> list[tuple[FormSolver, object]]:
@@ -270,7 +299,7 @@ class Model(Generic[Result]):
         return [(solver, form)]
 
     def _best_of(
-        self, plan: list[tuple[FormSolver, object]], monitor: Monitor
+        self, plan: list[tuple[FormSolver, object]], monitor: Monitor, recorder: Recorder | None
     ) -> tuple[Result, str]:
         attempts: list[tuple[Result, str]] = []
         errors: list[Exception] = []
@@ -280,7 +309,10 @@ class Model(Generic[Result]):
                 if len(plan) > 1 and not solver.accepts(form):
                     continue
                 start = monitor.start and self.start_for(form, monitor.start)
-                candidate = solver.solve(form, replace(monitor, last_resort=last, start=start))
+                own = replace(monitor, last_resort=last, start=start)
+                candidate = (
+                    recorder.follow(solver, form, own) if recorder else solver.solve(form, own)
+                )
             except (TooLargeError, SolverError) as error:
                 errors.append(error)
                 continue
@@ -292,6 +324,8 @@ class Model(Generic[Result]):
                 )
             solution = self._verdict(candidate, monitor.tol)
             solution = replace(solution, solver=solver.name, n_iter=candidate.n_iter)
+            if recorder:
+                recorder.finish(solution)
             if solution.certificate.ok:
                 self.workspace.start = Candidate(**solution.answer)
                 return solution, candidate.status

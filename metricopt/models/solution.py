@@ -9,6 +9,7 @@ import numpy as np
 from metricopt._support.checks import Array, frozen
 from metricopt._support.tables import Table, Tabular, summary
 from metricopt.certificates.certificate import Certificate
+from metricopt.models.history import History
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -23,11 +24,14 @@ class Solution(Tabular):
     solver : str
         The solver that ran.
     n_iter : int
+    history : History or None
+        Rows of ``iteration``, ``seconds``, ``objective`` and ``bound``, under ``history=True``.
     """
 
     certificate: Certificate
     solver: str = ""
     n_iter: int = 0
+    history: History | None = None
     keywords: ClassVar[tuple[str, ...]]  # The fields that make up `answer`.
 
     def __post_init__(self) -> None:

@@ -45,12 +45,14 @@ def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
     y, goal = form.y - centre, 1e-3 * monitor.tol * target_scale(form.y)
     beta, b, K_beta = np.zeros(len(y)), 0.0, np.zeros(len(y))
     if np.ptp(y) <= 2 * epsilon:
-        return Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
+        flat = Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
+        monitor.report(1, flat)
+        return flat
     # After the kernel changes, the old signs are a far better guess than the old residuals.
     old = np.asarray([] if monitor.start is None else monitor.start.answer.get("beta"))
     signs = np.sign(old if old.shape == y.shape else excess(y, epsilon))
     n_iter, refinements, fewest, patience = 0, 0, len(y) + 1, _PATIENCE
-    for n_iter in monitor.iterations(2000):  # noqa: B007
+    for n_iter in monitor.iterations(2000):
         support = np.ones(len(y), dtype=bool) if epsilon == 0 else signs != 0
         step, shift = -beta * ~support, 0.0
         if support.any():
@@ -65,6 +67,7 @@ def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
         if patience <= 0:
             t = exact_step(beta @ K_step, step @ K_step, r, K_step + shift, costs, epsilon)
         beta, b, K_beta = beta + t * step, b + t * shift, K_beta + t * K_step
+        monitor.report(n_iter, Candidate(beta=beta, intercept=b + centre))
         outside = excess(y - b - K_beta, epsilon)
         settled = t == 1 and (epsilon == 0 or np.array_equal(np.sign(outside), signs))
         refinements += settled

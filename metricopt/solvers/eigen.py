@@ -19,4 +19,6 @@ class EigenSolver:
         return len(form.V) ** 3 / 1e9
 
     def solve(self, form: SpectralProx, monitor: Monitor) -> Candidate:
-        return Candidate(A=form.minimiser(np.zeros_like(form.V)), n_iter=1)
+        candidate = Candidate(A=form.minimiser(np.zeros_like(form.V)), n_iter=1)
+        monitor.report(1, candidate)
+        return candidate

@@ -35,6 +35,9 @@ class Candidate:
         return f"Candidate({', '.join(self.answer)}, n_iter={self.n_iter})"
 
 
+Iterate = Candidate | Callable[[], Candidate]
+
+
 @dataclass(frozen=True, eq=False)
 class Monitor:
     """What a `FormSolver` is told, and may ask, during one solve.
@@ -56,6 +59,7 @@ class Monitor:
     deadline: Deadline = Deadline()
     start: Candidate | None = None
     last_resort: bool = True
+    listener: Callable[[int, Iterate], None] | None = None
 
     @property
     def time_left(self) -> float | None:
@@ -68,6 +72,15 @@ class Monitor:
             yield n_iter
             if self.deadline.passed:
                 return
+
+    def report(self, n_iter: int, iterate: Iterate) -> None:
+        """Show the iterate after ``n_iter`` iterations to the history and the callback.
+
+        Give a `Candidate`, or a function that makes one. That is called at once, off the clock,
+        and only if the iterate is wanted. If the callback stops the solve, this does not return.
+        """
+        if self.listener is not None:
+            self.listener(n_iter, iterate)
 
     def certifies(self, candidate: Candidate, tol: float | None = None) -> bool:
         """Whether the candidate would pass, at ``tol`` or at the solve's own."""

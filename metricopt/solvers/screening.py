@@ -121,6 +121,7 @@ class ScreeningSolver:
         # Empty evidence fails at once; with none, the model would solve the problem again.
         dual, failures = Named[object]({"screens": ()}), 0
         candidate = Candidate(**point, dual=dual)
+        monitor.report(0, candidate)
         for n_iter in monitor.iterations(60):
             A = point["A"]
             if exact:
@@ -155,6 +156,7 @@ class ScreeningSolver:
             else:
                 point, value = other, form.value(other)
             candidate = Candidate(**point, dual=dual, n_iter=n_iter)
+            monitor.report(n_iter, candidate)
             if failures > 2 or deadline.passed or exact and monitor.certifies(candidate):
                 break
             if exact:

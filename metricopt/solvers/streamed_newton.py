@@ -37,6 +37,7 @@ def solve_streamed(form: LandmarkQP, monitor: Monitor) -> Candidate:
         found = sweep(coef, intercept)
         r, pull = found.r, found.pull
         candidate = Candidate(beta=form.beta(coef), intercept=intercept, n_iter=n_iter)
+        monitor.report(n_iter, candidate)
         if monitor.certifies(candidate) or monitor.deadline.passed or n_iter == _MOST_STEPS:
             break
         beta = costs * excess(r, epsilon)

@@ -24,6 +24,7 @@ from metricopt.geometry.metric import Metric
 from metricopt.learning.descent import Descent, Step
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.levels import Level
+from metricopt.models.history import History, Row
 from metricopt.models.kernel_weight_lp import KernelWeightSolution
 from metricopt.models.l2svr_dual import SVRSolution
 from metricopt.models.landmark_svr import LandmarkSolution
@@ -132,7 +133,7 @@ MODELS = (
     _estimator("sdml", classic.SDML, _CLASSIC),
 )
 
-_SOLUTION = _same("certificate", "solver", "n_iter")
+_SOLUTION = _same("certificate", "solver", "n_iter", "history")
 _SVR_SOLUTION = {**_SOLUTION, **_same("beta", "intercept")}
 _METRIC_SOLUTION = {
     **_SOLUTION,
@@ -144,6 +145,12 @@ PARTS = (
         "certificate",
         Certificate,
         _same("residuals", "tol", "objective", "bound", "proven", "bound_solver"),
+    ),
+    Schema("history", History, _same("rows", "from_budgets")),
+    Schema(
+        "history_row",
+        Row,
+        _same("iteration", "seconds", "objective", "bound", "violation", "solver"),
     ),
     Schema("svr_solution", SVRSolution, _SVR_SOLUTION),
     Schema("landmark_solution", LandmarkSolution, _SVR_SOLUTION),

@@ -257,6 +257,7 @@ def _follow(path: _Path, monitor: Monitor) -> Candidate:
     for n_iter in monitor.iterations(300):
         try:
             length, decrease = path.advance()
+            monitor.report(n_iter, lambda: path.candidate(0))
             gap = path.mu * path.nu
             if not np.abs(path.B).max() < 1e30:
                 status = "unbounded"

@@ -200,6 +200,7 @@ def _descend(descent: _Descent, monitor: Monitor) -> Candidate:
     n_iter, asked = 0, 0
     for n_iter in monitor.iterations(20_000 if monitor.last_resort else 5000):
         moved, since = descent.advance(), since + 1
+        monitor.report(n_iter, lambda: descent.candidate(0))
         if moved and since % _LOOK_EVERY:
             continue
         if not np.abs(descent.B).max() < 1e30 or not np.isfinite(descent.value):
