@@ -68,3 +68,18 @@ class Released:
     def solve(self, model, *, tol, max_iter, time_limit, start):
         found = model.solve(self.inner, tol=tol, max_iter=max_iter, check="off")
         return mo.Candidate(A=found.A, dual=found.dual, n_iter=found.n_iter)
+
+
+class Timed(Ascent):
+    """Its runs take these seconds in turn. An exception among them is raised instead."""
+
+    def __init__(self, clock, name, *seconds):
+        super().__init__()
+        self.name, self.watched, self.seconds = name, clock, list(seconds)
+
+    def solve(self, form, monitor):
+        if isinstance(taken := self.seconds.pop(0), Exception):
+            raise taken
+        found = super().solve(form, monitor)
+        self.watched.tick(taken)
+        return found

@@ -1,7 +1,4 @@
-"""Pictures. Each function draws on ``ax``, or on a new figure, and returns the axes.
-
-They need matplotlib, which the ``plot`` extra installs.
-"""
+"""Pictures of learners, their metrics and their supervision."""
 
 from typing import Any
 
@@ -9,22 +6,10 @@ import networkx as nx
 import numpy as np
 
 from metricopt._support import checks
-from metricopt.compare import Comparison
 from metricopt.errors import InputError
+from metricopt.plot.canvas import axes, plain
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import label_codes
-
-__all__ = ["comparison", "convergence", "embedding", "importances", "metric", "pairs"]
-
-
-def _axes(ax: Any, size: tuple[float, float] = (6.4, 4.4)) -> Any:
-    from matplotlib import pyplot
-
-    return pyplot.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
-
-
-def _plain(text: Any) -> str:
-    return str(text).replace("$", r"\$")  # Matplotlib would read a pair of them as mathematics.
 
 
 def _names(source: Any, names: Any, d: int) -> list[str]:
@@ -32,7 +17,7 @@ def _names(source: Any, names: Any, d: int) -> list[str]:
         names = getattr(source, "_columns", None) or [f"x{i}" for i in range(d)]
     if len(names) != d:
         raise InputError(f"feature_names has {len(names)} names for {d} features.")
-    return list(map(_plain, names))
+    return list(map(plain, names))
 
 
 def _fitted(estimator: Any, attribute: str) -> Any:
@@ -59,7 +44,7 @@ def metric(
             A * np.outer(source._spread, source._spread),
             "entry of A, on standardised features",
         )
-    names, ax = _names(source, feature_names, len(A)), _axes(ax, (6.4, 5.2))
+    names, ax = _names(source, feature_names, len(A)), axes(ax, (6.4, 5.2))
     limit = np.abs(A).max() or 1.0
     image = ax.imshow(A, cmap="RdBu_r", vmin=-limit, vmax=limit)
     ticks = range(0, len(A), -(-len(A) // 25))
@@ -72,7 +57,7 @@ def metric(
 def importances(estimator: Any, *, feature_names: Any = None, top: int = 25, ax: Any = None) -> Any:
     """Bars of the ``top`` largest ``feature_importances_``."""
     values = _fitted(estimator, "feature_importances_")
-    names, ax = _names(estimator, feature_names, len(values)), _axes(ax)
+    names, ax = _names(estimator, feature_names, len(values)), axes(ax)
     order = np.argsort(-values, kind="stable")[: checks.count(top, "top")][::-1]
     bars = ax.barh(range(len(order)), values[order], tick_label=[names[i] for i in order])
     ax.bar_label(
@@ -82,10 +67,10 @@ def importances(estimator: Any, *, feature_names: Any = None, top: int = 25, ax:
     return ax
 
 
-def convergence(estimator: Any, *, ax: Any = None) -> Any:
+def costs(estimator: Any, ax: Any) -> Any:
     """The cost at each step, with a line for each member of an ensemble."""
     members = getattr(estimator, "estimators_", [estimator])
-    histories, ax = [_fitted(member, "history_") for member in members], _axes(ax)
+    histories, ax = [_fitted(member, "history_") for member in members], axes(ax)
     for number, history in enumerate(histories):
         ax.plot([step.cost for step in history], marker=".", label=f"member {number}")
     ax.set(xlabel="step", ylabel="cost")
@@ -97,35 +82,21 @@ def convergence(estimator: Any, *, ax: Any = None) -> Any:
 
 def embedding(estimator: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """The first two learned components, coloured by class or target."""
-    E, ax = np.asarray(_fitted(estimator, "transform")(X)), _axes(ax)
+    E, ax = np.asarray(_fitted(estimator, "transform")(X)), axes(ax)
     flat = E.shape[1] < 2
     points = E[:, 0], np.arange(len(E)) if flat else E[:, 1]
     ax.set(xlabel="component 1", ylabel="row" if flat else "component 2")
     if y is None:
         ax.scatter(*points, s=14)
         return ax
-    title, y = _plain(getattr(y, "name", None) or "target"), np.asarray(y)
+    title, y = plain(getattr(y, "name", None) or "target"), np.asarray(y)
     codes = checks.array(label_codes(y, np.nan), "y", (len(E),))
     if y.dtype.kind in "fiu" and codes.max() >= 10:
         ax.figure.colorbar(ax.scatter(*points, c=y, s=14), ax=ax, label=title)
         return ax
     groups = [codes == code for code in np.unique(codes)]
     handles = [ax.scatter(points[0][rows], points[1][rows], s=14) for rows in groups]
-    ax.legend(handles, [_plain(y[rows][0]) for rows in groups])
-    return ax
-
-
-def comparison(table: Comparison, *, ax: Any = None) -> Any:
-    """Each solver's time to compile and to solve, with its verdict."""
-    runs, ax = list(table)[::-1], _axes(ax, (6.4, 1.4 + 0.45 * len(table)))
-    compiling, solving = np.nan_to_num([[run.compile_time, run.solve_time] for run in runs]).T
-    names = [_plain(run.solver) for run in runs]
-    ax.barh(range(len(runs)), compiling, color="0.75", label="compile", tick_label=names)
-    colours = ["C0" if run.ok else "C3" for run in runs]
-    bars = ax.barh(range(len(runs)), solving, left=compiling, color=colours)
-    ax.bar_label(bars, [run.status for run in runs], padding=4)
-    ax.set_xlim(0, 1.35 * (compiling + solving).max() or 1.0)
-    ax.set_xlabel("seconds: compile (grey), then solve and certify")
+    ax.legend(handles, [plain(y[rows][0]) for rows in groups])
     return ax
 
 
@@ -133,7 +104,7 @@ def pairs(supervision: Pairs, positions: Any = None, *, ax: Any = None) -> Any:
     """The pair graph, at the first two columns of ``positions`` or in a spring layout."""
     from matplotlib.collections import LineCollection
 
-    rows, ax = np.union1d(supervision.similar, supervision.dissimilar), _axes(ax)
+    rows, ax = np.union1d(supervision.similar, supervision.dissimilar), axes(ax)
     if positions is None:
         graph = nx.Graph(supervision.dissimilar.tolist())
         nx.set_edge_attributes(graph, 0.05, "weight")
