@@ -3,6 +3,7 @@
 import runpy
 
 import pytest
+from matplotlib import image, pyplot
 
 from problems.papers import hajiabadi
 from tests import cases
@@ -42,6 +43,20 @@ def test_the_own_solver_certifies():
     assert [row.ok for row in found["table"]] == [True] * 3
     certificate = found["model"].with_data().solve(found["DualAscent"]()).certificate
     assert certificate.proven and not certificate.bound_solver
+
+
+def test_the_solver_section_has_a_table_curves_and_a_profile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run("gallery.solver_section")
+    pyplot.close("all")
+    table = found["table"]
+    for name in table.problems:
+        ours, other = table[name, "OURS"], table[name, "CLARABEL"]
+        assert ours.ok and ours.solution.objective == pytest.approx(other.solution.objective)
+        assert len(ours.solution.history) == ours.solution.n_iter
+    assert [len(ax.lines) for ax in found["curves"]] == [3] * 6
+    assert (tmp_path / "solvers.tex").read_text().count("& certified &") == 18
+    assert all(image.imread(f"{name}.png").std() > 0 for name in ("convergence", "profile"))
 
 
 def test_the_own_term_is_proven_by_its_own_solve():
