@@ -21,6 +21,7 @@ from metricopt.solvers.protocol import Candidate, FormSolver, Iterate, Monitor
 
 _GROWTH = 1.5  # Of budgets. The reruns then take three or four times the solve's iterations.
 _DENSE = 100  # After this many reports, a history keeps rows 1% apart.
+_CLOSE = 10  # Tolerances, within which an iterate gets the whole certificate.
 _LAST_BUDGET = 1000  # For a CVXPY solver that is left to its own limit.
 
 
@@ -106,7 +107,8 @@ class Recorder:
         earlier = [row for row in own if row.iteration < n_iter]
         self._rows[self._first :] = earlier
         with self.watch.paused():
-            self._add(solution, n_iter, self.watch.seconds, announce=len(earlier) == len(own))
+            if self._add(solution, n_iter, self.watch.seconds, announce=len(earlier) == len(own)):
+                raise Stopped(solution)
 
     @cached_property
     def _judge(self) -> Callable[[Candidate, float], Solution]:
@@ -126,10 +128,21 @@ class Recorder:
                         f"{name} reported {type(candidate).__name__}; give monitor.report a "
                         "mo.Candidate, or a function that returns one."
                     )
-                solution = self._judge(candidate, tol)
+                solution = replace(self._glance(candidate, tol), solver=name, n_iter=n_iter)
             except Exception as error:
                 raise Stopped(error) from None
-            self._add(replace(solution, solver=name, n_iter=n_iter), n_iter, self.watch.seconds)
+            if self._add(solution, n_iter, self.watch.seconds):
+                raise Stopped(replace(self._judge(candidate, tol), solver=name, n_iter=n_iter))
+
+    def _glance(self, candidate: Candidate, tol: float) -> Solution:
+        """Judged by the first bound that comes, unless it is close to passing.
+
+        A certificate that fails tries every repair of the multipliers, at the cost of many steps.
+        """
+        rough = self._judge(candidate, max(tol, 1.0))
+        if rough.certificate.worst <= _CLOSE * tol:
+            return self._judge(candidate, tol)
+        return replace(rough, certificate=replace(rough.certificate, tol=tol))
 
     def _rerun(
         self, solver: FormSolver, monitor: Monitor, since: float, seconds: float | None, below: int
@@ -154,24 +167,24 @@ class Recorder:
                 reached = solution.n_iter
                 if not math.isnan(solution.objective):
                     self._from_budgets = True
-                    self._add(solution, reached, since + took)
+                    if self._add(solution, reached, since + took):
+                        raise Stopped(solution)
 
-    def _add(self, solution: Solution, n_iter: int, seconds: float, announce: bool = True) -> None:
+    def _add(self, solution: Solution, n_iter: int, seconds: float, announce: bool = True) -> bool:
+        """Add a row, and say whether the callback stops at it."""
         certificate = solution.certificate
         bound = certificate.bound if certificate.proven else math.nan
         violation = certificate.residuals.get("primal_feasibility", 0.0)
         values = n_iter, seconds, solution.objective, bound, violation, solution.solver
         self._rows.append(Row(*values))
         if self._callback is None or not announce:
-            return
+            return False
         try:
-            stop = _is_true(self._callback(Progress(*values, solution)))
+            return _is_true(self._callback(Progress(*values, solution)))
         except StopIteration:
-            stop = True
+            return True
         except Exception as error:
             raise Stopped(error) from None
-        if stop:
-            raise Stopped(solution)
 
 
 def _timed(

@@ -163,6 +163,15 @@ def test_a_stopped_solve_tries_no_other_solver():
     assert solution.n_iter == 3 and {row.solver for row in solution.history} == {solution.solver}
 
 
+def test_a_stopped_iterate_gets_the_whole_certificate():
+    seen = []
+    stopped = hinges().solve("BARRIER", callback=lambda row: row.iteration == 3)
+    assert stopped.certificate == hinges().solve("BARRIER", max_iter=3, check="off").certificate
+    hinges().solve("BARRIER", callback=seen.append)
+    passed = [row.solution for row in seen if row.solution.certificate]
+    assert 0 < len(passed) < len(seen) and all(hinges().certify(**each.answer) for each in passed)
+
+
 def test_only_true_stops():
     assert hinges().solve(callback=lambda row: 7).certificate
     assert hinges().solve(callback=lambda row: np.float64(row.iteration) > 1).n_iter == 2
