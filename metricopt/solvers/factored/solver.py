@@ -138,6 +138,7 @@ def _descend(run: _Run, monitor: Monitor) -> Candidate:
     n_iter, asked, since, looked, wanted = 0, 0, 0, 0, run.goal
     for n_iter in monitor.iterations(20_000 if monitor.last_resort else 5000):
         moved, since, looked = descent.advance(), since + 1, looked + 1
+        monitor.report(n_iter, lambda: run.candidate(0))
         if moved and since % 2:
             continue
         if not descent.point.trace < 1e30 or not np.isfinite(descent.value):
