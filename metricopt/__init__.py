@@ -44,8 +44,9 @@ from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
 from metricopt.storage import load, save
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
-from metricopt.terms.base import Constraint, Term
+from metricopt.terms.base import Term
 from metricopt.terms.classic_losses import RootHinge, SoftBounds, Spread
+from metricopt.terms.constraint import Constraint
 from metricopt.terms.constraints import DistanceBounds, EigenvalueBounds, ExcludeFeatures
 from metricopt.terms.distances import squared_distances
 from metricopt.terms.losses import Hinge, Logistic, Pull, Push, SquaredHinge
@@ -73,6 +74,7 @@ __all__ = [
     "Certificate",
     "CertificateError",
     "CertificateWarning",
+    "Collapse",
     "Constraint",
     "ContradictionError",
     "DistanceBounds",
@@ -85,6 +87,7 @@ __all__ = [
     "ITML",
     "InfeasibleError",
     "InputError",
+    "InverseTrace",
     "Kernel",
     "KernelLearner",
     "KernelWeightLP",
@@ -96,6 +99,7 @@ __all__ = [
     "LandmarkSVR",
     "Linear",
     "LogDet",
+    "LogSumExp",
     "Logistic",
     "MLKR",
     "MMC",
@@ -105,11 +109,13 @@ __all__ = [
     "MetricProblem",
     "MetricProx",
     "MetricSVR",
+    "MetricVariable",
     "Model",
     "Monitor",
     "NegLogDet",
     "NonConvexError",
     "Pairs",
+    "Problem",
     "Pull",
     "Push",
     "Quadruplets",
@@ -118,7 +124,9 @@ __all__ = [
     "RowSparsity",
     "SCML",
     "SDML",
+    "SVMCost",
     "SVRML",
+    "SimilarityHinge",
     "SoftBounds",
     "Solution",
     "Solver",
@@ -126,13 +134,6 @@ __all__ = [
     "Spread",
     "SquaredHinge",
     "Term",
-    "Problem",
-    "MetricVariable",
-    "Collapse",
-    "LogSumExp",
-    "SVMCost",
-    "SimilarityHinge",
-    "InverseTrace",
     "TooLargeError",
     "Trace",
     "Triplets",

@@ -90,7 +90,9 @@ class Composite:
             return
         given = np.nan_to_num(multipliers)
         if self.ridge:
-            sharpest = self.ridge.sharpened(self.total, self.total.admissible(given), self.units.scale)
+            sharpest = self.ridge.sharpened(
+                self.total, self.total.admissible(given), self.units.scale
+            )
             lagrangian = Repair(self.total, self.units, ROUNDING).at(sharpest)
             if lagrangian.finite and lagrangian.feasible:
                 yield self._bound(lagrangian, A, weights)

@@ -104,7 +104,9 @@ class Distances(LinearMap):
         graph, X = self._graph
         squares = graph.squares(X, mapped := X @ symmetric_part(A))
         # Rows far from their centre would round the distances between near ones away.
-        if np.einsum("nd,nd->n", np.abs(mapped), np.abs(X)).max() > 1e5 * np.median(np.abs(squares)):
+        if np.einsum("nd,nd->n", np.abs(mapped), np.abs(X)).max() > 1e5 * np.median(
+            np.abs(squares)
+        ):
             for block, V in blocks_of_differences(self.points, graph.pairs):
                 squares[block] = np.einsum("kd,kd->k", V @ A, V)
         return self.mix @ squares

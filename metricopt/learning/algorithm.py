@@ -19,7 +19,8 @@ from metricopt.learning.descent import (
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.solver_choice import metric_solver, svr_solver
 from metricopt.learning.validation_loss import ValidationLoss
-from metricopt.terms.base import Constraint, Term
+from metricopt.terms.base import Term
+from metricopt.terms.constraint import Constraint
 
 
 @dataclass(frozen=True, eq=False)

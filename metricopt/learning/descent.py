@@ -13,7 +13,8 @@ from metricopt.geometry.psd import factor
 from metricopt.learning.solver_choice import solve_with
 from metricopt.learning.validation_loss import Slope
 from metricopt.models.metric_prox import MetricProx
-from metricopt.terms.base import Constraint, Term
+from metricopt.terms.base import Term
+from metricopt.terms.constraint import Constraint
 
 LOG_C_RANGE = (np.log(1e-3), np.log(1e6))
 

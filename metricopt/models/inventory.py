@@ -16,16 +16,8 @@ from metricopt.models.audit import OracleAudit
 from metricopt.pieces.base import Piece, Restriction
 from metricopt.pieces.oracle import Oracle
 from metricopt.pieces.total import Part, Total
-from metricopt.terms.base import (
-    Constraint,
-    Term,
-    Weight,
-    claimed_piece,
-    exact_piece,
-    exact_restriction,
-    is_convex,
-    weighted,
-)
+from metricopt.terms.base import Term, Weight, claimed_piece, exact_piece, is_convex, weighted
+from metricopt.terms.constraint import Constraint, exact_restriction
 from metricopt.terms.stack import MetricVariable
 from metricopt.terms.structures import Structure
 

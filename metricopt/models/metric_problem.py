@@ -10,8 +10,10 @@ from metricopt._support.tables import Named
 from metricopt.geometry.metric import Metric
 from metricopt.models.metric_solution import MetricSolution
 from metricopt.models.problem import TermModel
-from metricopt.terms.base import Constraint, Term, as_term, require_size
+from metricopt.terms.base import Term, as_term
+from metricopt.terms.constraint import Constraint
 from metricopt.terms.constraints import as_constraints
+from metricopt.terms.function import require_size
 from metricopt.terms.placing import Placing, stacked_variables
 from metricopt.terms.stack import MetricVariable, Stack
 from metricopt.terms.structures import Structure, as_structure

@@ -25,7 +25,8 @@ from metricopt.models.metric_solution import MetricSolution
 from metricopt.models.model import Model
 from metricopt.pieces.base import Piece
 from metricopt.pieces.separable import SquaredDistance
-from metricopt.terms.base import Constraint, Sum, Term, as_term, current, exact_piece
+from metricopt.terms.base import Sum, Term, as_term, current, exact_piece
+from metricopt.terms.constraint import Constraint
 from metricopt.terms.constraints import as_constraints
 from metricopt.terms.penalties import RowSparsity, Trace
 

@@ -3,7 +3,9 @@
 import inspect
 import threading
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -33,6 +35,19 @@ from metricopt.solvers import policy
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
 
 Result = TypeVar("Result", bound=Solution)
+
+# A judgement may pass through users' code and inner models before it needs a solve of its own.
+_BOUND_DEADLINE = ContextVar[Deadline | None]("bound deadline", default=Deadline())  # noqa: B039
+
+
+@contextmanager
+def _bounds_until(deadline: Deadline | None) -> Iterator[None]:
+    """None allows no solve for a bound."""
+    token = _BOUND_DEADLINE.set(deadline)
+    try:
+        yield
+    finally:
+        _BOUND_DEADLINE.reset(token)
 
 
 @dataclass
@@ -186,12 +201,16 @@ class Model(Generic[Result]):
             warnings.warn(message, CertificateWarning, stacklevel=2)
         return solution
 
-    def certify(self, *, tol: float | None = None, **answer: object) -> Certificate:
+    def certify(
+        self, *, tol: float | None = None, time_limit: float | None = None, **answer: object
+    ) -> Certificate:
         """Judge an answer from anywhere, given by the keywords in the model's description.
 
-        A wrong or NaN answer gives a false certificate; only a wrong shape raises.
+        A wrong or NaN answer gives a false certificate; only a wrong shape raises. If it has to
+        solve for a bound, it does so within ``time_limit`` seconds, and sets ``bound_solver``.
         """
-        with self.workspace.lock, one_blas_thread(self.is_small):
+        deadline = Deadline.after(time_limit)
+        with self.workspace.lock, one_blas_thread(self.is_small), _bounds_until(deadline):
             if not answer:
                 raise InputError(f"certify needs an answer; it takes {', '.join(self.keywords())}.")
             return self._certificate(Candidate(**answer), self.tolerance(tol))  # type: ignore[arg-type]
@@ -258,18 +277,23 @@ class Model(Generic[Result]):
         return self.workspace.kept["compiler"]
 
     def solved_for_a_bound(self, tol: float) -> tuple[object, str]:
-        """The ``dual`` of a cold solve, and its solver. It is kept for other answers' sake."""
-        twin = self.rebuilt({})
-        twin.workspace.kept["is for a bound"] = True
-        if self.workspace.kept.get("is for a bound"):
+        """The ``dual`` of a cold solve, and its solver."""
+        if (deadline := _BOUND_DEADLINE.get()) is None:
             return Named(), ""
         try:
-            solution = twin.solve(tol=tol / 10, check="off")
+            with _bounds_until(None):
+                limit = deadline.remaining
+                solution = self.rebuilt({}).solve(tol=tol / 10, time_limit=limit, check="off")
         except (InputError, SolverError) as error:
             if isinstance(error, TooLargeError):
                 raise
             return Named(), ""
         return solution.answer.get("dual") or Named(), solution.solver
+
+    @staticmethod
+    def bounds_are_unlimited() -> bool:
+        """Whether `solved_for_a_bound` may take as long as it needs."""
+        return _BOUND_DEADLINE.get() == Deadline()
 
     # The work of `solve`.
 
@@ -278,8 +302,12 @@ class Model(Generic[Result]):
 
     def _twin(self) -> Twin:
         twin = self.rebuilt({})
-        twin.workspace.kept["is for a bound"] = True  # So no iterate sets off a solve of its own.
-        return Twin(lambda: [*twin.forms(), policy.Whole(twin)], twin._verdict)
+
+        def verdict(candidate: Candidate, tol: float) -> Result:
+            with _bounds_until(None):
+                return twin._verdict(candidate, tol)
+
+        return Twin(lambda: [*twin.forms(), policy.Whole(twin)], verdict)
 
     def _plan(
         self, choice: object, options: dict[str, object] | None

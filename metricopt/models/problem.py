@@ -20,7 +20,8 @@ from metricopt.models.metric_solution import MetricSolution, ProblemSolution
 from metricopt.models.stacking import StackedAnswer, Stacking, as_mapping
 from metricopt.solvers.policy import Whole
 from metricopt.solvers.protocol import Candidate
-from metricopt.terms.base import Constraint, Sum, Term, as_term, current
+from metricopt.terms.base import Sum, Term, as_term, current
+from metricopt.terms.constraint import Constraint
 from metricopt.terms.constraints import as_constraints
 from metricopt.terms.placing import Placing, stacked_variables
 from metricopt.terms.stack import MetricVariable, Stack
@@ -158,10 +159,12 @@ class TermModel(ComposedModel):
         return self.stacking.solution(answer, whole)
 
     def solved_for_a_bound(self, tol: float) -> tuple[object, str]:
+        """It is kept for other answers' sake, unless a time limit may have cut it short."""
         now = self._now()
-        if tol not in now:
-            now[tol] = super().solved_for_a_bound(tol)
-        return now[tol]
+        found = now.get(tol) or super().solved_for_a_bound(tol)
+        if self.bounds_are_unlimited():
+            now[tol] = found
+        return found
 
     def _now(self) -> dict[object, Any]:
         """What is kept for the parameters' present values."""

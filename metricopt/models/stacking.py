@@ -17,7 +17,8 @@ from metricopt.forms.program import Size
 from metricopt.models.as_written import given
 from metricopt.models.metric_solution import MetricSolution, ProblemSolution
 from metricopt.solvers.policy import general_solvers
-from metricopt.terms.base import Constraint, Term
+from metricopt.terms.base import Term
+from metricopt.terms.constraint import Constraint
 from metricopt.terms.placing import Placing
 from metricopt.terms.stack import Slot
 from metricopt.terms.structures import Bases

@@ -29,9 +29,7 @@ def _smoothed(z: Array, width: float) -> tuple[Array, Array]:
     return slope * (z + width * (1 - slope)), slope
 
 
-def _largest(
-    numbers: list[Array], keys: list[Array], most: int
-) -> tuple[list[Array], list[Array]]:
+def _largest(numbers: list[Array], keys: list[Array], most: int) -> tuple[list[Array], list[Array]]:
     joined = np.concatenate(keys)
     kept = np.argpartition(-joined, most)[:most] if len(joined) > most else slice(None)
     return [np.concatenate(numbers)[kept]], [joined[kept]]

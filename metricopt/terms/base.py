@@ -1,6 +1,6 @@
 """Terms, the algebra that combines them, and the constraints that comparing them makes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -10,16 +10,17 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.expressions.leaf import Leaf
-from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.pieces import affine
-from metricopt.pieces.base import Piece, Restriction
+from metricopt.pieces.base import Piece
 from metricopt.pieces.operand import Operand
 from metricopt.pieces.oracle import Oracle
 from metricopt.pieces.restrictions import Limit
 from metricopt.pieces.total import Part, Total
+from metricopt.terms.constraint import Constraint
+from metricopt.terms.function import Function, require_size
 from metricopt.terms.stack import Place
 from metricopt.terms.target import Target
 from metricopt.terms.trust import inherits_piece, is_ours
@@ -36,81 +37,8 @@ def current(weight: Weight) -> float:
     return float(weight.value)
 
 
-class _Function:
-    """A named function of the matrix variable."""
-
-    n_features: int | None = None  # None if any size will do.
-    function: Callable[[cp.Expression], Any] | None = None
-    name = "unnamed"
-    target: Target | None = None  # The matrix that `on` gave it, in place of the problem's.
-    plain: Any = None  # The CVXPY object that it stands for, if it takes no matrix.
-
-    def __init__(
-        self, function: Callable[[cp.Expression], Any] | None = None, name: str | None = None
-    ) -> None:
-        if not (callable(function) or function is None and type(self) not in (Term, Constraint)):
-            raise InputError(f"Expected a function of the matrix variable, not {function!r}.")
-        self.function = function
-        own = getattr(function, "__name__", "<lambda>")
-        self.name = str(name or (type(self).__name__.lower() if own == "<lambda>" else own))
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def on(self, matrix: cp.Expression | Sequence[cp.Expression], *, groups: Any = None) -> Self:
-        """The same, as a function of a `MetricVariable` or an affine expression of such.
-
-        With a list of matrices and ``groups``, a label for each row, a pair is measured by the
-        matrix of its second row's group. The matrices are in the order of the sorted labels.
-        """
-        return self.aimed(Target.of(matrix, groups))
-
-    def aimed(self, target: Target) -> Self:
-        if self.plain is not None or isinstance(self, Constant):
-            return self
-        if self.target is not None:
-            raise InputError(f"{self!r} is already on {self.target.name}. Call .on() only once.")
-        require_size(self, target.d)
-        if target.general and self.function is None and self.general_piece(target.d) is None:
-            raise InputError(
-                f"{self!r} is for symmetric matrices, and {target.name} is not one. Use "
-                ".on((W + W.T) / 2), or a term such as mo.SimilarityHinge or mo.Frobenius."
-            )
-        own = self if target.codes is None else self.grouped(target)
-        return own.changed(target=target, name=f"{self.name} of {target.name}")
-
-    def changed(self, **attributes: object) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, **attributes)
-        return twin
-
-    def grouped(self, target: Target) -> Self:
-        """The same function of the target's matrices, as the blocks of one."""
-        raise InputError(f"{self!r} does not measure pairs of rows, so it takes no groups.")
-
-    def general_piece(self, d: int) -> Piece | None:
-        """As a function of a general matrix W, a piece on [[., W], [W', .]]."""
-        return None
-
-    def symbols(self) -> list[Leaf]:
-        """The CVXPY parameters and variables among its margins, bounds and weights."""
-        return []
-
-    def leaves(self) -> list["_Function"]:
-        """The single terms or constraints that it is made of."""
-        return [self]
-
-    def __getstate__(self) -> tuple[dict[str, Any], int]:
-        return self.__dict__, ID_COUNTER.count
-
-    def __setstate__(self, state: tuple[dict[str, Any], int]) -> None:
-        # A CVXPY variable that arrives in a closure must not share its id with one made here.
-        self.__dict__.update(state[0])
-        ID_COUNTER.count = max(ID_COUNTER.count, state[1])
-
-
 @cp.Expression.register
-class Term(_Function):
+class Term(Function):
     """Any scalar function of the matrix variable, as part of an objective.
 
     Terms add, subtract, scale by numbers or CVXPY parameters, and compare, which makes a
@@ -274,6 +202,8 @@ def _times(factor: Weight, weight: Weight) -> Weight:
 
 
 class Constant(Term):
+    takes_matrix = False
+
     def __init__(self, value: float) -> None:
         self.name, self.value = f"{value:g}", value
 
@@ -299,7 +229,7 @@ class Sum(Term):
     def symbols(self) -> list[Leaf]:
         return [each for _, term in self.summands for each in term.symbols()]
 
-    def leaves(self) -> list[_Function]:
+    def leaves(self) -> list[Function]:
         return [each for _, term in self.summands for each in term.leaves()]
 
     def parts(self) -> list[tuple[Weight, Term]]:
@@ -409,64 +339,6 @@ def as_term(value: Any) -> Term:
     )
 
 
-def require_size(item: _Function, d: int) -> None:
-    if item.target is None and item.n_features not in (None, d):
-        raise InputError(
-            f"{item!r} is for {item.n_features} features, but the matrix has n_features={d}. "
-            "Build every term from the same columns."
-        )
-
-
-class Constraint(_Function):
-    """Any CVXPY constraints on the matrix variable.
-
-    Parameters
-    ----------
-    function : callable
-        From the CVXPY matrix to a CVXPY constraint, or a list of them.
-    name : str, optional
-        The key in ``solution.multipliers``.
-    """
-
-    def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
-        """The definition: ``function(A)``, or else the constraints of `piece`."""
-        if self.function is None:
-            if self.symbols():
-                return self.symbolic(A)
-            piece = self.piece(A.shape[0])
-            if piece is None:
-                raise InputError(f"{type(self).__name__} must define constraints(A).")
-            return piece.constraints(Operand.plain(A))
-        result = self.function(A)
-        items = list(result) if isinstance(result, list | tuple) else [result]
-        return [
-            each
-            for item in items
-            for each in (item.applied(A) if isinstance(item, Constraint) else [item])
-        ]
-
-    def piece(self, d: int) -> Restriction | None:
-        """The same constraint on a d x d matrix as a piece, if it is a built-in one."""
-        return None
-
-    def symbolic(self, A: cp.Expression) -> list[cp.Constraint]:
-        """`constraints` in its `symbols`, where `piece` has their present values."""
-        raise NotImplementedError
-
-    def applied(self, A: cp.Expression) -> list[cp.Constraint]:
-        """`constraints` on its own matrix if it has one, and otherwise on A."""
-        return self.constraints(A if self.target is None else self.target.matrix)
-
-    def piece_at(self, place: Place) -> Restriction | None:
-        """`piece`, on the matrix that holds all of a problem's variables."""
-        return place.embed(self.piece(place.d))  # type: ignore[return-value]
-
-    def __bool__(self) -> bool:
-        raise InputError(
-            f"The constraint {self!r} has no truth value. Write a <= term <= b as two constraints."
-        )
-
-
 class Comparison(Constraint):
     """A term compared with a number, a parameter or another term."""
 
@@ -482,7 +354,7 @@ class Comparison(Constraint):
     def symbols(self) -> list[Leaf]:
         return self._excess.symbols()
 
-    def leaves(self) -> list[_Function]:
+    def leaves(self) -> list[Function]:
         return self._excess.leaves()
 
     def constraints(self, A: cp.Expression) -> list[cp.Constraint]:
@@ -501,21 +373,3 @@ class Comparison(Constraint):
         if not isinstance(total, Total) or self.relation == "==" and not total.affine:
             return None
         return Limit(total, self.relation == "==")
-
-
-def exact_restriction(constraint: Constraint, d: int) -> Restriction | None:
-    """As `exact_piece`. Other constraints are judged by their CVXPY form alone."""
-    return constraint.piece(d) if _is_built_in(constraint) and not constraint.target else None
-
-
-def exact_restriction_at(constraint: Constraint, place: Place) -> Restriction | None:
-    """As `exact_piece_at`."""
-    own = constraint.target.place_in(place.stack) if constraint.target else place
-    return constraint.piece_at(own) if own and _is_built_in(constraint) else None
-
-
-def _is_built_in(constraint: Constraint) -> bool:
-    methods = (
-        getattr(each, "__func__", None) for each in (constraint.constraints, constraint.piece)
-    )
-    return constraint.function is None and all(map(is_ours, methods))

@@ -17,7 +17,8 @@ from metricopt.pieces.operand import Operand
 from metricopt.pieces.rescaled import InRawUnits
 from metricopt.pieces.restrictions import Inequalities, SpectrumBounds, ZeroRows
 from metricopt.supervision.pairs import Pairs
-from metricopt.terms.base import Comparison, Constraint, Term, as_term, exact_restriction, is_plain
+from metricopt.terms.base import Comparison, Term, as_term, is_plain
+from metricopt.terms.constraint import Constraint, exact_restriction
 from metricopt.terms.losses import pair_distances, supervised_rows
 from metricopt.terms.quantities import joined, present, quantity, symbols_of
 from metricopt.terms.stack import Place

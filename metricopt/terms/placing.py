@@ -7,16 +7,8 @@ from cvxpy.expressions.leaf import Leaf
 
 from metricopt.errors import InputError
 from metricopt.pieces.base import Piece, Restriction
-from metricopt.terms.base import (
-    Comparison,
-    Constant,
-    Constraint,
-    Sum,
-    Term,
-    as_term,
-    exact_piece_at,
-    exact_restriction_at,
-)
+from metricopt.terms.base import Comparison, Sum, Term, as_term, exact_piece_at
+from metricopt.terms.constraint import Constraint, exact_restriction_at
 from metricopt.terms.stack import MetricVariable, Place, Stack, is_stackable
 from metricopt.terms.trust import inherits_piece
 
@@ -64,11 +56,7 @@ class Placing:
         return Constraint(lambda A: self.substituted(own, A), constraint.name)
 
     def _checked(self, item: Term | Constraint) -> Term | Constraint:
-        loose = [
-            leaf
-            for leaf in item.leaves()
-            if leaf.target is None and leaf.plain is None and not isinstance(leaf, Constant)
-        ]
+        loose = [leaf for leaf in item.leaves() if leaf.target is None and leaf.takes_matrix]
         if loose and self.default is None:
             raise InputError(
                 f"{loose[0]!r} names no matrix, and the problem has no single symmetric one. "

@@ -82,3 +82,9 @@ def test_the_three_models_work_together():
 def test_the_learned_kernel_makes_fewer_errors_than_raw_features(name):
     errors = hajiabadi.table(name, ("raw", "sdp"))
     assert (errors.loc["sdp"] < errors.loc["raw"]).all() and errors.loc["sdp", "k-means"] <= 5
+
+
+def test_one_proximal_gradient_method_solves_the_smooth_problems():
+    found = run("gallery.proximal_gradient")
+    assert [row.ok for row in found["table"]] == [True] * 3
+    assert {"MetricProblem, ITML", "Problem, two matrices"} <= set(found["passed"])

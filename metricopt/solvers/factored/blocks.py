@@ -198,7 +198,9 @@ class Point:
         return found
 
     def moved(self, step: Array) -> "Point":
-        return Point(self.blocks, [x + s for x, s in zip(self.parts, self.split(step), strict=True)])
+        return Point(
+            self.blocks, [x + s for x, s in zip(self.parts, self.split(step), strict=True)]
+        )
 
     def coordinates(self, frame: Frame) -> Array:
         B = np.zeros_like(frame.identity)

@@ -108,7 +108,10 @@ class Roots(Envelope):
     piece: RootGaps
 
     def __init__(self, piece: RootGaps, blocks: Sequence[Block]) -> None:
-        self.piece, self._sides = piece, [reader_of(each, blocks) for each in (piece.near, piece.far)]
+        self.piece, self._sides = (
+            piece,
+            [reader_of(each, blocks) for each in (piece.near, piece.far)],
+        )
 
     def at(self, point: Point) -> float:
         self._value, self._u = self.piece.at(*(side.read(point) for side in self._sides))

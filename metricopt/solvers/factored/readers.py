@@ -46,7 +46,9 @@ class Inner:
         self._slopes = [G.seen_from(block.frame) for block in blocks]
 
     def read(self, point: Point) -> float:
-        self._gradients = [b.chain(S, x) for (b, x), S in zip(point.each, self._slopes, strict=True)]
+        self._gradients = [
+            b.chain(S, x) for (b, x), S in zip(point.each, self._slopes, strict=True)
+        ]
         each = zip(point.each, self._gradients, strict=True)
         return sum(np.vdot(x, g) / (1 + isinstance(b, Factor | Weights)) for (b, x), g in each)
 

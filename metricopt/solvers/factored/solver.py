@@ -11,8 +11,15 @@ from metricopt.solvers.factored.descent import Descent
 from metricopt.solvers.factored.objective import Smoothed, has_envelope
 from metricopt.solvers.protocol import Candidate, Monitor
 
-E=lambda k,v: float(os.environ.get(k,v))
-_INNER,_SOFT,_ROUND,_V,_PROG,_MINSOFT=E("INNER",1),E("SOFT",.5),E("ROUND",50),E("V",0),E("PROG",.5),E("MINSOFT",1e-4)
+E = lambda k, v: float(os.environ.get(k, v))
+_INNER, _SOFT, _ROUND, _V, _PROG, _MINSOFT = (
+    E("INNER", 1),
+    E("SOFT", 0.5),
+    E("ROUND", 50),
+    E("V", 0),
+    E("PROG", 0.5),
+    E("MINSOFT", 1e-4),
+)
 
 
 class _Run:
@@ -57,7 +64,11 @@ class _Run:
     @property
     def curved(self) -> bool:
         """Whether some piece takes up any slope, so that the gap is of second order."""
-        return self.form.ridge is not None or bool(self.form.objective.log_weight) and self.frame.is_square
+        return (
+            self.form.ridge is not None
+            or bool(self.form.objective.log_weight)
+            and self.frame.is_square
+        )
 
     def tune(self, slopes: list[Array]) -> None:
         descent = self.descent
@@ -78,7 +89,11 @@ class _Run:
             for (block, _), own in each:
                 block.put(S, own)
             weights = frame.dual_basis**2 if frame.pattern is None else None
-            G = frame.dual_basis @ S @ frame.dual_basis.T if weights is None else np.diag(frame.dual_basis @ (S / weights.sum(axis=0)) ) 
+            G = (
+                frame.dual_basis @ S @ frame.dual_basis.T
+                if weights is None
+                else np.diag(frame.dual_basis @ (S / weights.sum(axis=0)))
+            )
             return form.ridge.gain(point.A, G) / self.size
         if self.curved:
             w, total = form.objective.log_weight, 0.0
@@ -143,7 +158,10 @@ def _descend(run: _Run, monitor: Monitor) -> Candidate:
             continue
         if not descent.point.trace < 1e30 or not np.isfinite(descent.value):
             break
-        steep, outer = descent.stationarity / run.size, objective.shortfall(descent.point) / run.size
+        steep, outer = (
+            descent.stationarity / run.size,
+            objective.shortfall(descent.point) / run.size,
+        )
         solved = steep <= max(_INNER * outer, wanted) or not moved
         due = looked >= run.patience
         if not solved and since < _ROUND and (objective.is_anchored or not due):
@@ -158,7 +176,8 @@ def _descend(run: _Run, monitor: Monitor) -> Candidate:
                 objective.settle(descent.point)
                 if objective.missed <= 0.3 * run.goal * run.size:
                     asked += 1
-                    if _V: print("ask", monitor.judge(candidate, monitor.tol).residuals)
+                    if _V:
+                        print("ask", monitor.judge(candidate, monitor.tol).residuals)
                     if monitor.certifies(candidate) or asked > 6:
                         return candidate
                     run.goal /= 2
@@ -166,8 +185,20 @@ def _descend(run: _Run, monitor: Monitor) -> Candidate:
             else:
                 run.tune(slopes)
             wanted = min(wanted, steep / 2) if close else wanted
-        if _V: print(n_iter, f"{descent.value:.7g} size {run.size:.3g} steep {steep:.1e} outer {outer:.1e} inner {inner:.1e} soft {run.softness:.1e} missed {objective.missed/run.size:.1e}", [(x.shape, f"{b.damping:.1e} {b.bend:.1e}") for b,x in descent.point.each], f"tr {descent.trace:.2e}", [len(e.kept) for e in objective._all if hasattr(e,'kept')])
-        if solved and not close and outer > _PROG * run.outer and objective.missed < outer * run.size:
+        if _V:
+            print(
+                n_iter,
+                f"{descent.value:.7g} size {run.size:.3g} steep {steep:.1e} outer {outer:.1e} inner {inner:.1e} soft {run.softness:.1e} missed {objective.missed / run.size:.1e}",
+                [(x.shape, f"{b.damping:.1e} {b.bend:.1e}") for b, x in descent.point.each],
+                f"tr {descent.trace:.2e}",
+                [len(e.kept) for e in objective._all if hasattr(e, "kept")],
+            )
+        if (
+            solved
+            and not close
+            and outer > _PROG * run.outer
+            and objective.missed < outer * run.size
+        ):
             run.softness = max(run.softness / 2, _MINSOFT)
         run.outer, since = outer, 0
         objective.settle(descent.point)

@@ -104,7 +104,9 @@ def unfolding(X, neighbours):
 
 def gnmds(quadruplets, weight):
     K = psd(quadruplets.n_samples)
-    near, far = (K[i, i] + K[j, j] - 2 * K[i, j] for i, j in (quadruplets.near.T, quadruplets.far.T))
+    near, far = (
+        K[i, i] + K[j, j] - 2 * K[i, j] for i, j in (quadruplets.near.T, quadruplets.far.T)
+    )
     return least(cp.mean(cp.pos(1 + near - far)) + weight * cp.trace(K))
 
 

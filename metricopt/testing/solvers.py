@@ -1,4 +1,4 @@
-"""Assertions for your own tests."""
+"""Hard cases for a solver."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from metricopt import recipes
-from metricopt.certificates.certificate import Certificate, describe_failures
 from metricopt.compare import compare_solvers
-from metricopt.errors import InputError
 from metricopt.geometry.kernels import Kernel
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.l2svr_dual import L2SVRDual
@@ -16,39 +14,12 @@ from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model
-from metricopt.models.solution import Solution
+from metricopt.models.problem import Problem
 from metricopt.solvers.policy import as_solver
-from metricopt.solvers.protocol import Candidate
 from metricopt.supervision.pairs import Pairs
-from metricopt.terms.losses import Pull, Push
-from metricopt.terms.penalties import RowSparsity, Trace
-
-__all__ = ["assert_optimal", "check_solver"]
-
-
-def assert_optimal(
-    model: Model[Any],
-    solution: Solution | Candidate | None = None,
-    *,
-    tol: float | None = None,
-    **answer: object,
-) -> Certificate:
-    """Fail, naming each broken condition and its residual, unless the answer is optimal.
-
-    Give a solution, or the keywords of ``model.certify``. The certificate is computed afresh from
-    the model's data, and is returned.
-    """
-    __tracebackhide__ = True
-    if solution is not None:
-        if not isinstance(solution, Solution | Candidate):
-            raise InputError(
-                "solution must be a Solution. Give an array by keyword, as in beta=..."
-            )
-        answer = {**solution.answer, **answer}
-    certificate = model.certify(tol=tol, **answer)
-    if not certificate.ok:
-        raise AssertionError(f"Not optimal: {describe_failures(certificate)}\n{certificate}")
-    return certificate
+from metricopt.terms.losses import Logistic, Pull, Push, SquaredHinge
+from metricopt.terms.penalties import Frobenius, RowSparsity, Trace
+from metricopt.terms.stack import MetricVariable
 
 
 def check_solver(solver: object, *, tol: float | None = None) -> list[str]:
@@ -112,3 +83,10 @@ def _cases() -> Iterator[tuple[str, Model[Any]]]:
     yield "MetricProblem, MMC", recipes.mmc(X, pairs)
     yield "MetricProblem, ITML", recipes.itml(X, pairs)
     yield "MetricProblem, LMNN", recipes.lmnn(X, labels, 1)
+    for case, rows in {"ordinary": X, "mixed units": X * [1e4, 1.0, 1e-3]}.items():
+        loss, budget = Logistic(rows, pairs), [Pull(rows, pairs) <= 0.5]
+        yield f"MetricProblem, smooth, {case}", MetricProblem(3, loss)
+        yield f"MetricProblem, smooth with a budget, {case}", MetricProblem(3, loss, budget)
+    shared, own = MetricVariable(3, name="shared"), MetricVariable(3, structure="diagonal")
+    penalty = Frobenius().on(shared) + Trace().on(own)
+    yield "Problem, two matrices", Problem(SquaredHinge(X, pairs).on(shared + own) + 0.1 * penalty)
