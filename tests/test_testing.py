@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import cvxpy as cp
+import numpy as np
 import pytest
 
 import metricopt as mo

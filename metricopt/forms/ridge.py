@@ -40,6 +40,7 @@ class Ridge:
 
     def gain(self, A: Array, G: Array) -> float:
         """How far the Lagrangian falls from A to there."""
+        G = G if G.ndim == 2 else np.diag(G)
         move = A - self.minimiser(A, G)
         return float(np.vdot(G, move) - self.weight * np.vdot(move, move))
 

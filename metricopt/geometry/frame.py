@@ -107,6 +107,12 @@ class Frame:
             return np.einsum("dk,dk->k", self.basis, G @ self.basis)
         return symmetric_part(self.basis.T @ G @ self.basis) * self.pattern
 
+    def push_forward(self, S: Array) -> Array:
+        """A gradient with respect to B, as one with respect to A or to its bases' weights."""
+        if self.pattern is None:
+            return self.dual_basis @ (S / (self.dual_basis**2).sum(axis=0))
+        return self.dual_basis @ S @ self.dual_basis.T
+
     def pack(self, G: Array) -> Array:
         """For a gradient with respect to B, the vector g with g @ B[entries] = <G, B>."""
         if self.pattern is None:

@@ -104,10 +104,7 @@ class ConicWitness(Witness):
         return duals + [group[0] if len(group) == 1 else tuple(group) for group in groups]
 
     def cone_dual(self) -> Array:
-        frame, Z = self._statement.frame, np.asarray(self._evidence["cone"])
-        if frame.pattern is None:
-            return frame.dual_basis @ (Z / (frame.dual_basis**2).sum(axis=0))
-        return frame.dual_basis @ Z @ frame.dual_basis.T
+        return self._statement.frame.push_forward(np.asarray(self._evidence["cone"]))
 
 
 def witness_of(

@@ -84,6 +84,7 @@ class Piece(ABC):
     log_weight: float = 0.0  # The weight of -log det A in it.
     never_negative: bool = False
     needs_full_rank: bool = False
+    cone_order: int = 0  # Of a PSD cone that its CVXPY form adds.
     smooth: bool = False  # Whether `tangent` is its only minorant wherever it is finite.
 
     @abstractmethod

@@ -13,7 +13,7 @@ from metricopt.pieces.operand import Operand
 
 
 class MarginCost(Piece):
-    """The largest 2 sum(a) - a'(Y K Y + I / C)a over a >= 0 with y'a = 0, which are the multipliers.
+    """The largest 2 sum(a) - a'(Y K Y + I / C)a over the multipliers a >= 0 with y'a = 0.
 
     K is the sum of the kernels, times the weights that ``map`` gives: by default, A's diagonal.
     """
@@ -24,6 +24,7 @@ class MarginCost(Piece):
         self._kernels, self._y, self._C, self.n_multipliers = kernels, y, C, len(y)
         self._signed, every = kernels * np.outer(y, y), np.arange(len(kernels))
         self.map, self.level = map or Entries(len(kernels), every, every), C * len(y)
+        self.cone_order = len(y) + 1
 
     def through(self, lift: Lift) -> "MarginCost | None":
         own = self._kernels, self._y, self._C, lift.of_map(self.map)

@@ -138,7 +138,7 @@ class InverseForm(Spectral):
 
     def __init__(self, R: Array, entries: LinearMap) -> None:
         super().__init__(len(R), entries)
-        self.R, self.n_multipliers = R, R.size
+        self.R, self.n_multipliers, self.cone_order = R, R.size, sum(R.shape)
 
     def through(self, lift: Lift) -> "InverseForm | None":
         return InverseForm(self.R, lift.of_map(self.entries)) if lift.positive else None

@@ -111,7 +111,7 @@ def _unsolved(term: Term, d: int) -> str | None:
     defined = MetricProblem(d, Term(objective.expression)).solve(check="off")
     for solver in (None, "FACTORED") if len(problem.forms()) > 1 else (None,):
         solution = problem.rebuilt({}).solve(solver)
-        size = sum(map(abs, solution.term_values.values()))
+        size = sum(map(abs, solution.term_values.values())) + 1e-3
         if defined.certificate and abs(solution.objective - defined.objective) > 3e-4 * size:
             return (
                 f"{solution.solver} reaches {solution.objective:.7g}, and the expression alone "

@@ -38,7 +38,7 @@ def test_the_users_multipliers_are_judged_with_the_answer():
 
 def test_a_solve_for_a_bound_keeps_to_the_time_limit_and_is_named():
     problem = mo.MetricProblem(6, mo.Hinge(X, PAIRS) + 0.05 * mo.L1())
-    A = problem.solve().A
-    hurried = problem.certify(A=A, time_limit=1e-9)
-    assert not hurried and hurried.bound_solver and hurried.bound <= hurried.objective
-    assert (patient := problem.certify(A=A)) and patient.bound_solver
+    optimum = problem.solve().objective
+    hurried, patient = (problem.certify(A=np.eye(6), time_limit=each) for each in (1e-9, None))
+    assert hurried.bound_solver and hurried.bound < 0.99 * optimum
+    assert patient.bound_solver and patient.bound == pytest.approx(optimum, rel=1e-4)

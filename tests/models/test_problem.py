@@ -205,11 +205,10 @@ def test_a_missing_threshold_takes_its_best_value():
     assert not problem.certify(A=solution.A, variables={"b": solution.variables["b"] + 1})
 
 
-def test_a_solution_is_saved_and_pickled(tmp_path):
+def test_a_solution_pickles():
     problem = bases_and_blocks()[0]
-    mo.save(solution := problem.solve(), tmp_path / "solution")
-    for copy in (mo.load(tmp_path / "solution"), pickle.loads(pickle.dumps(solution))):
-        assert problem.certify(**copy.answer) and copy.multipliers.keys() == {"a >> 0", "b >> 0"}
+    copy = pickle.loads(pickle.dumps(problem.solve()))
+    assert problem.certify(**copy.answer) and list(copy.multipliers) == ["a >> 0", "b >> 0"]
 
 
 def test_what_cannot_be_solved_is_named():

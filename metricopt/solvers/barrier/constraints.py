@@ -38,7 +38,7 @@ class Elastic(Kinks):
 
 
 class Equality(Summand):
-    """F x + offset = 0, by an augmented Lagrangian as stiff as active inequalities would be."""
+    """F x + offset = 0, by an augmented Lagrangian stiffer than active inequalities would be."""
 
     def __init__(self, F: Array, offset: Array, size: Callable[[], float]) -> None:
         self._F, self._offset, self._size = F, offset, size
@@ -50,7 +50,7 @@ class Equality(Summand):
     def derivatives(self, x: Array, mu: float) -> tuple[Array, Array]:
         spans = np.where(self._offset != 0, np.abs(self._offset), np.abs(self._F) @ np.abs(x))
         natural = self._size() / len(spans) / np.where(spans > 0, spans, 1)
-        self._stiffness = np.maximum(np.abs(self._dual), natural) ** 2 / mu
+        self._stiffness = 300 * np.maximum(np.abs(self._dual), natural) ** 2 / mu
         self._slope = self._dual + self._stiffness * (self._F @ x + self._offset)
         return self._slope @ self._F, np.sqrt(self._stiffness)[:, None] * self._F
 
@@ -60,8 +60,7 @@ class Equality(Summand):
         return lambda t: float(t * dz @ (self._slope + t * dz * self._stiffness / 2))
 
     def accept(self, share: float) -> None:
-        if share > 0.5:  # After a short step, the prediction is mostly the penalty's own pull.
-            self._dual = self._dual + share * (self.multipliers - self._dual)
+        self._dual = self._dual + share * (self.multipliers - self._dual)
 
 
 class Spectrum(Summand):

@@ -69,9 +69,13 @@ class WorkingSet(Kinks):
     def settle(self, point: Point) -> None:
         implied, held = self._implied, self.kept[self.u > 0]
         most = len(held) + self._most
-        found, z, total = implied.above(self._embedded(point), -0.5 * implied.margin, most)
+        # Next round, no hinge is expected to move much farther than any did in this one.
+        moved = np.abs(self.z - self._z).max() if len(self.kept) else np.inf
+        reach = np.clip(moved, 0.02 * implied.margin, 0.5 * implied.margin)
+        found, z, total = implied.above(self._embedded(point), -reach, most)
         self._most *= 2 if len(z) == most and z.min() > 0 else 1
-        kept = np.union1d(held, found) if len(held) + len(found) else implied.first
+        kept = np.sort(np.concatenate([held, found, implied.first]))
+        kept = kept[np.diff(kept, prepend=-1) > 0]
         anchor = np.zeros(len(kept))
         anchor[np.searchsorted(kept, held)] = self.u[self.u > 0]
         self._missed = total - self.exact(point) if len(self.kept) else total
@@ -80,6 +84,7 @@ class WorkingSet(Kinks):
         self.kept, self.offset, self.weights = kept, listed.offset, listed.weights
         self.anchor = anchor
         super().at(point)
+        self._z = self.z
 
     @property
     def missed(self) -> float:

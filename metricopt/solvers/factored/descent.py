@@ -5,7 +5,6 @@ The objective is tilted towards a larger trace, which leaves the multipliers roo
 programming*). The tilt levels off, so that it cannot make the problem unbounded.
 """
 
-import os
 from collections import deque
 from collections.abc import Sequence
 
@@ -15,8 +14,7 @@ from metricopt._support.checks import Array
 from metricopt.solvers.factored.blocks import Factor, Free, Point, Weights, joined
 from metricopt.solvers.factored.objective import Smoothed
 
-_MEMORY = int(os.environ.get("MEM", 10))
-_DAMP = float(os.environ.get("DAMP", 1))
+_MEMORY = 12
 
 
 class Descent:
@@ -72,7 +70,7 @@ class Descent:
         """One step. False if none lowers the value."""
         direction, length, before = self._direction(), 1.0, self.gradient
         slope = float(direction @ before)
-        for _ in range(25):
+        while length > 1e-7:
             trial = self.point.moved(step := length * direction)
             value = self._value(trial)
             rise = value - self.value
@@ -101,7 +99,7 @@ class Descent:
                 step = (step + step.T) * block.frame.pattern
             else:
                 step *= np.linalg.norm(x, axis=0) if x.ndim == 2 else x
-                block.damping = _DAMP * float(np.linalg.norm(S)) / np.sqrt(len(S)) + tilt + 1e-300
+                block.damping = float(np.linalg.norm(S)) / np.sqrt(len(S)) + tilt + 1e-300
             size = max(np.linalg.norm(x), 0.03 * isinstance(block, Free))
             steps[position] = step = step * (0.02 * size / np.linalg.norm(step).clip(1e-300))
             if step.any() and np.isfinite(self._value(trial := point.moved(joined(steps)))):

@@ -139,9 +139,8 @@ class _View:
         return symmetric_part(self._sum(shares, self._X)) * self.block.frame.pattern
 
     def _sum(self, shares: Array, Y: Array) -> Array:
-        if self._graph:
-            return self._X.T @ self._graph.pulled(shares, Y)
-        return self._X.T @ (Y * shares[:, None])
+        pulled = self._graph.pulled(shares, Y) if self._graph else Y * shares[:, None]
+        return (pulled.T @ self._X).T  # BLAS is twice as fast this way round.
 
 
 class Pairwise:

@@ -1,0 +1,114 @@
+"""The state of a solve between rounds of descent, and its distance from a certificate."""
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.forms.composite import Composite
+from metricopt.solvers.factored.blocks import Factor, Free, Point, blocks_of
+from metricopt.solvers.factored.descent import Descent
+from metricopt.solvers.factored.objective import Smoothed
+from metricopt.solvers.protocol import Candidate
+
+
+class Rounds:
+    """``goal`` is the gap to reach, as a share of ``size``."""
+
+    def __init__(self, form: Composite, start: Candidate | None, goal: float) -> None:
+        self.form, self.frame, self.goal = form, form.units.white_frame, goal
+        self.size, self.softness, self.growing = form.units.level, 0.5, True
+        frame, blocks = self.frame, blocks_of(self.frame)
+        self._full_rank = form.total.needs_full_rank
+        # Such a piece takes up any slope, so the gap is of second order and needs no room.
+        self.curved = form.ridge is not None or bool(form.objective.log_weight and frame.is_square)
+        B = None if start is None else frame.coordinates(start.A, start.answer.get("basis_weights"))
+        cold = B is None or not 0 < np.abs(B).max() < np.inf
+        even = frame.identity / max(frame.identity.sum(), 1)
+        if B is None or cold:
+            B = even
+        elif self._full_rank:
+            B = B + 1e-6 * np.vdot(B, frame.identity) * even
+        point = Point(blocks, [block.root(block.part_of(B)) for block in blocks])
+        self.objective = Smoothed(form, blocks)
+        self.descent = Descent(self.objective, point)
+        self.objective.at(point)
+        self.restart(1.0 if cold else 0.0)
+        slopes = self.objective.slopes(point)
+        if cold and not self._full_rank and form.ridge is None:
+            each = zip(point.each, slopes, strict=True)
+            parts = [b.narrowed(x, S) if isinstance(b, Factor) else x for (b, x), S in each]
+            self.descent.move(Point(blocks, parts))
+            self._calibrate(self.objective.slopes(self.descent.point))
+        else:
+            self.tune(slopes)
+
+    def restart(self, kept: float = 0.3) -> None:
+        """With new widths and room, from the same point.
+
+        Far from feasible an objective's value says little, so a share of the size is ``kept``.
+        """
+        descent, point, objective = self.descent, self.descent.point, self.objective
+        sizes = objective.magnitudes(point)
+        floor = 1e-3 * self.form.objective.resolution or 1e-9 * self.form.units.level
+        floor = max(floor, kept * self.size * bool(self.form.restrictions))
+        self.size = max(abs(sizes.sum()), 1e-3 * np.abs(sizes).sum(), floor)
+        descent.trace, descent.noise = max(point.trace, 1e-3), 1e-15 * self.size
+        descent.room = 0.0 if self.curved else 0.4 * self.goal * self.size / descent.trace
+        objective.soften(point, self.softness, self.size)
+        descent.move(point)
+        self._adapt()
+
+    def _adapt(self) -> None:
+        for block, x in self.descent.point.each:
+            block.adapt(x)
+
+    def _calibrate(self, slopes: list[Array]) -> None:
+        self.descent.calibrate(slopes)
+        self.descent.move(self.descent.point)
+        self._adapt()
+
+    def tune(self, slopes: list[Array]) -> None:
+        """Fit the ranks and the preconditioner to the point."""
+        descent, before = self.descent, sum(x.size for x in self.descent.point.parts)
+        if self._full_rank:
+            self._calibrate(slopes)
+        else:
+            descent.calibrate(slopes)
+            descent.revise(slopes, 0.1 * self.goal * self.size / descent.trace)
+            self._adapt()
+        self.growing = sum(x.size for x in descent.point.parts) > 1.2 * before
+
+    @property
+    def patience(self) -> int:
+        """The iterations between looks at the spectrum. A wide block's are dear."""
+        shapes = [x.shape for block, x in self.descent.point.each if isinstance(block, Factor)]
+        dear = max((4 * m / max(r, 8) * min(1, m / 200) for m, r in shapes), default=0)
+        return 10 + int(dear / (1 + 3 * self.growing))
+
+    def inner_gap(self, slopes: list[Array]) -> float:
+        """The share of the size by which the multipliers' bound lies below their minorant."""
+        point, form = self.descent.point, self.form
+        each, total = list(zip(point.each, slopes, strict=True)), 0.0
+        if form.ridge is not None:
+            S = np.zeros_like(self.frame.identity)
+            for (block, _), own in each:
+                block.put(S, own)
+            return form.ridge.gain(point.A, self.frame.push_forward(S)) / self.size
+        if self.curved:
+            weight = form.objective.log_weight
+            for (_, x), S in each:
+                t = (np.linalg.eigvalsh(x.T @ S @ x) if x.ndim == 2 else S * x * x) / weight
+                total += weight * (t - np.log1p(t.clip(-1))).sum()
+            return total / self.size
+        lowest = 0.0
+        for (block, x), S in each:
+            if isinstance(block, Free):
+                total += 10 * float(np.linalg.norm(S)) * max(float(np.linalg.norm(x)), 0.03)
+            else:
+                total += abs(np.vdot(x, block.chain(S, x))) / 2
+                lowest = min(lowest, np.linalg.eigvalsh(S)[0] if S.ndim == 2 else S.min())
+        return float(total - 3 * lowest * self.descent.trace) / self.size
+
+    def candidate(self, n_iter: int) -> Candidate:
+        point = self.descent.point
+        answer = self.frame.answer(point.coordinates(self.frame))
+        return Candidate(**answer, dual=self.objective.evidence(point), n_iter=n_iter)
