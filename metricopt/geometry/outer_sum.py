@@ -50,7 +50,8 @@ class OuterSum:
     def root(self, share: Array | float = 1.0) -> Array:
         """R such that R'R lies above both the matrix and its negative."""
         sizes = self.sizes * share
-        return self.vectors[sizes > 0] * np.sqrt(sizes[sizes > 0])[:, None]
+        used = slice(None) if (sizes > 0).all() else sizes > 0
+        return self.vectors[used] * np.sqrt(sizes[used])[:, None]
 
     def squares(self, A: Array) -> Array:
         """v'Av for each vector."""

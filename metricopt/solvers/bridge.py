@@ -36,9 +36,9 @@ def estimated_seconds(family: str | None, size: Size) -> float:
     if family in ("SCS", "OSQP"):
         seconds = 0.03 + factorising / 2e9 + 3000 * (4 * rows * n + 10 * size.order**3) / 2e9
         return seconds * (2 if family == "OSQP" else 1)
-    return (0.02 + 20 * (rows * n**2 + (n + block) ** 3 / 3) / 5e9) * (
-        10 if family == "HIGHS" else 1
-    )
+    coupled = min(n, rows) if block else n  # Those that meet the cone's own dense block.
+    seconds = 0.02 + 20 * (rows * n * coupled + (coupled + block) ** 3 / 3) / 5e9
+    return seconds * (10 if family == "HIGHS" else 1)
 
 
 class CvxpySolver:

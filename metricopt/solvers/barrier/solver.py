@@ -62,7 +62,8 @@ def _start(form: Composite, B: Array) -> Array | None:
 
 
 def estimated_seconds(n_coordinates: int, n_rows: float) -> float:
-    return 0.003 + 40 * (n_rows * (n_coordinates**2 + 3000) + n_coordinates**3 / 3) / 3e10
+    m = n_coordinates
+    return 0.003 + 40 * (n_rows * (m**2 + 3000) + m**3 / 3 + 200 * m**2) / 3e10
 
 
 class _Path:
@@ -239,7 +240,10 @@ class BarrierSolver:
         )
 
     def cost(self, form: Composite) -> float:
-        return estimated_seconds(form.frame.n_coordinates, form.total.n_multipliers)
+        seconds = estimated_seconds(form.frame.n_coordinates, form.total.n_multipliers)
+        # Many equalities leave a thin feasible set, along which its steps are short.
+        thin = any(isinstance(each, Inequalities) and each.equality for each in form.restrictions)
+        return seconds * (2.5 if thin else 1)
 
     def solve(self, form: Composite, monitor: Monitor) -> Candidate:
         with np.errstate(all="ignore"):

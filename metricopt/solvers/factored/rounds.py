@@ -106,7 +106,8 @@ class Rounds:
             else:
                 total += abs(np.vdot(x, block.chain(S, x))) / 2
                 lowest = min(lowest, np.linalg.eigvalsh(S)[0] if S.ndim == 2 else S.min())
-        return float(total - 3 * lowest * self.descent.trace) / self.size
+        # A certificate has to repair any slope below zero, which is slow and loses much more.
+        return float(total - 100 * lowest * self.descent.trace) / self.size
 
     def candidate(self, n_iter: int) -> Candidate:
         point = self.descent.point

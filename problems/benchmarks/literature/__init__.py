@@ -1,0 +1,1 @@
+"""Published formulations through the library, against the same in plain CVXPY."""
