@@ -38,6 +38,7 @@ from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model, available_solvers
+from metricopt.models.plain import certify
 from metricopt.models.problem import Problem
 from metricopt.models.solution import Solution
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
@@ -140,6 +141,7 @@ __all__ = [
     "UnsupportedSolverError",
     "ValidationLoss",
     "available_solvers",
+    "certify",
     "compare_solvers",
     "forms",
     "leave_one_out_residuals",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from metricopt import recipes
@@ -16,6 +17,7 @@ from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model
+from metricopt.models.plain import PlainProblem, certify
 from metricopt.models.solution import Solution
 from metricopt.solvers.policy import as_solver
 from metricopt.solvers.protocol import Candidate
@@ -27,16 +29,17 @@ __all__ = ["assert_optimal", "check_solver"]
 
 
 def assert_optimal(
-    model: Model[Any],
+    model: Model[Any] | cp.Problem,
     solution: Solution | Candidate | None = None,
     *,
     tol: float | None = None,
-    **answer: object,
+    **answer: Any,
 ) -> Certificate:
     """Fail, naming each broken condition and its residual, unless the answer is optimal.
 
     Give a solution, or the keywords of ``model.certify``. The certificate is computed afresh from
-    the model's data, and is returned.
+    the model's data, and is returned. A ``cp.Problem`` needs neither: it goes to ``mo.certify``,
+    which judges the values in its variables, and takes ``time_limit``.
     """
     __tracebackhide__ = True
     if solution is not None:
@@ -45,7 +48,12 @@ def assert_optimal(
                 "solution must be a Solution. Give an array by keyword, as in beta=..."
             )
         answer = {**solution.answer, **answer}
-    certificate = model.certify(tol=tol, **answer)
+    if isinstance(model, Model):
+        certificate = model.certify(tol=tol, **answer)
+    elif answer.keys() <= {"time_limit"}:
+        certificate = certify(model, tol=tol, **answer)
+    else:
+        certificate = PlainProblem(model).certify(tol=tol, **answer)
     if not certificate.ok:
         raise AssertionError(f"Not optimal: {describe_failures(certificate)}\n{certificate}")
     return certificate

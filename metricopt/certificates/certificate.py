@@ -8,6 +8,33 @@ import numpy as np
 from metricopt._support.tables import Named, Table, Tabular
 
 CONDITIONS = ("primal_feasibility", "dual_feasibility", "stationarity", "complementarity", "gap")
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Where a condition fails. It prints as a sentence.
+
+    Attributes
+    ----------
+    name : str
+        A constraint's label, or its position and formula; a variable's name; or "the objective".
+    condition : str
+        A key of the certificate's ``residuals``.
+    amount : float
+        By how much, in the problem's own units.
+    residual : float
+        Its part of that condition's residual.
+    """
+
+    name: str
+    condition: str
+    amount: float
+    residual: float
+    description: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.description}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +56,8 @@ class Certificate(Tabular):
     bound_solver : str
         The solver that was run for the bound, because the answer came without multipliers that
         give one. Empty if none was.
+    faults : tuple of Fault
+        From ``mo.certify``: the constraints and variables that fail it, and by how much.
     """
 
     residuals: Mapping[str, float]
@@ -37,6 +66,7 @@ class Certificate(Tabular):
     bound: float = -np.inf
     proven: bool = False
     bound_solver: str = ""
+    faults: tuple[Fault, ...] = ()
 
     def __post_init__(self) -> None:
         keys = [*(key for key in CONDITIONS if key in self.residuals), *self.residuals]
@@ -60,6 +90,12 @@ class Certificate(Tabular):
         return bool(self.residuals) and not self.failures
 
     @property
+    def has_bound(self) -> bool:
+        """Whether ``bound`` is proven, or is an estimate from multipliers that pass."""
+        passing = self.residuals.get("dual_feasibility", 0.0) <= self.tol
+        return bool(np.isfinite(self.bound)) and (self.proven or passing)
+
+    @property
     def worst(self) -> float:
         """The largest residual."""
         return float(
@@ -77,12 +113,18 @@ class Certificate(Tabular):
         basis = "proven bound" if self.proven else "bound not proven: judged by the residuals alone"
         source = f"; {self.bound_solver} was run for the bound" * bool(self.bound_solver)
         title = f"Certificate: {'optimal' if self.ok else 'NOT optimal'} ({basis}{source})"
-        return [Table(title, ("condition", "residual", "tolerance", ""), rows)]
+        tables = [Table(title, ("condition", "residual", "tolerance", ""), rows)]
+        if self.faults:
+            where = [(f.condition, f"{f.residual:.1e}", str(f)) for f in self.faults[:_SHOWN]]
+            more = f" (the first {_SHOWN} of {len(self.faults)})" * (len(self.faults) > _SHOWN)
+            tables.append(Table(f"Faults{more}", ("condition", "residual", ""), where))
+        return tables
 
 
 def describe_failures(certificate: Certificate) -> str:
     broken = ", ".join(f"{key} = {value:.2e}" for key, value in certificate.failures.items())
-    return f"{broken} (tolerance {certificate.tol:.1e})"
+    where = f": {certificate.faults[0]}" if certificate.faults else ""
+    return f"{broken} (tolerance {certificate.tol:.1e}){where}"
 
 
 def ratio(residual: float, size: float) -> float:

@@ -1,6 +1,6 @@
 """Optimality in any CVXPY problem, from its compiled form."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import cvxpy as cp
@@ -70,20 +70,40 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
 
     size = max(size, _ROUNDING * np.abs(np.nan_to_num(own, posinf=0, neginf=0)).sum())
 
+    checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
+    checked += [each for variable in answer for each in structure_of(variable)]
+    violation = max(violations_in(problem, answer, size, checked), default=0.0)
+    violation = max([violation, *(off_pattern(*each) for each in answer.items())])
+    with assigned(answer):
+        whole = float(value_of(problem.objective.expr))
+    constant = np.nan_to_num(whole - own.sum())
+    return Standing(own.sum(), constant, size, charged(violation, size, scaling))
+
+
+def structure_of(variable: cp.Variable) -> list[cp.Constraint]:
+    """What its attributes require, but its ``domain`` leaves out."""
+    if variable.attributes["diag"]:
+        return [variable == cp.diag(cp.diag(variable))]
+    if any(variable.attributes[key] for key in ("symmetric", "PSD", "NSD")):
+        return [variable == (variable.T if variable.ndim == 2 else cp.swapaxes(variable, -1, -2))]
+    return []
+
+
+def violations_in(
+    problem: cp.Problem, answer: Values, size: float, constraints: Sequence[cp.Constraint]
+) -> list[float]:
+    """Of each of these constraints, where the objective has this size."""
+
     @cache
     def typical() -> Values:
+        varying = without_constants(problem.objective.expr)
         with assigned(answer):
             return {
                 each: typical_value(each, varying, size, problem.constraints) for each in answer
             }
 
-    checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
     with assigned(answer):
-        violation = max((violation_of(each, answer, typical) for each in checked), default=0.0)
-        whole = float(value_of(problem.objective.expr))
-    violation = max([violation, *(off_pattern(*each) for each in answer.items())])
-    constant = np.nan_to_num(whole - own.sum())
-    return Standing(own.sum(), constant, size, charged(violation, size, scaling))
+        return [violation_of(each, answer, typical) for each in constraints]
 
 
 def certify_program(

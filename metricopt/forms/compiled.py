@@ -1,6 +1,6 @@
 """A CVXPY problem compiled for one solver, and the same read back as a `Conic`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solution import Solution as CvxpySolution
 from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
 from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
@@ -60,6 +61,10 @@ class _Listener(SCS):
         return self._quadratic
 
     apply = ConicSolver.apply
+
+
+# It takes each kind of constraint as it was written, so that a user's duals fit its rows.
+EVERY_CONE = _Listener((*(name for name in _CONES if name != "SvecPSD"), "quadratic"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +143,62 @@ class Compiled:
         parts = np.split(flat, np.cumsum([each.size for each in constraints]))
         return {each.id: part for each, part in zip(constraints, parts, strict=False)}
 
+    def inverted(self, solution: CvxpySolution) -> CvxpySolution:
+        """An answer to the compiled problem, in the variables and constraints as written."""
+        steps = zip(self.chain.reductions[:-1], self.inverse[:-1], strict=True)
+        for reduction, inverse in reversed(list(steps)):
+            solution = reduction.invert(solution, inverse)
+        return solution
+
+    def point_of(self, values: Mapping[cp.Variable, Array]) -> Array:
+        """`conic`'s x at these values. The variables that CVXPY added are NaN."""
+        x = np.full(self.unknowns, np.nan)
+        for sign in (1, -1):  # CVXPY projects a variable that has a sign.
+            traced = self._traced(sign).primal_vars
+            for variable, value in values.items():
+                numbers = traced[variable.id]
+                _scatter(
+                    x, sign * (numbers.toarray() if sparse.issparse(numbers) else numbers), value
+                )
+        return x
+
+    def multipliers_of(
+        self, constraints: Sequence[cp.Constraint], duals: Sequence[Any]
+    ) -> tuple[Array, Array]:
+        """`conic`'s y from each ``dual_value``, or else NaN; and which rows are the constraints'."""
+        traced, to_rows = self._traced(1).dual_vars, self._rotation[0] @ self._layout[1]
+        flat, written = np.full(to_rows.shape[1], np.nan), np.zeros(to_rows.shape[1])
+        for constraint, dual in zip(constraints, duals, strict=True):
+            if constraint.id not in traced:
+                continue
+            probe = constraint.copy()
+            probe.save_dual_value(traced[constraint.id])
+            given = dual if isinstance(dual, list) else [dual] * len(probe.dual_variables)
+            for numbers, part in zip(
+                (each.value for each in probe.dual_variables), given, strict=True
+            ):
+                if numbers is not None:
+                    _scatter(written, numbers, np.ones(np.shape(numbers)))
+                    _scatter(flat, numbers, part)
+        return to_rows @ flat, abs(to_rows) @ np.abs(written) > 0
+
+    def _traced(self, sign: int) -> CvxpySolution:
+        """Inverting the numbers 1, 2, ... shows where each entry goes, whatever CVXPY's layout."""
+        constraints = self._program.constraints
+        ends = np.cumsum([0, *(each.size for each in constraints)])
+        duals = {c.id: np.arange(ends[k], ends[k + 1]) + 1.0 for k, c in enumerate(constraints)}
+        x = sign * (np.arange(self.unknowns) + 1.0)
+        return self.inverted(CvxpySolution(cp.OPTIMAL, 0.0, {0: x}, duals, {}))
+
+    @property
+    def creation_order(self) -> Array:
+        """For each of `conic`'s columns, a number that is larger for a later variable."""
+        order = np.zeros(self.unknowns)
+        for variable in self._program.variables:
+            first = self._program.var_id_to_col[variable.id]
+            order[first : first + variable.size] = variable.id
+        return order
+
     @property
     def unknowns(self) -> int:
         return int(self._program.x.size)
@@ -174,6 +235,18 @@ class Compiled:
         signs[: dims.zero] = -1 if isinstance(interface, QpSolver) else 1
         rows = sparse.diags_array(signs) @ duals[order]
         return rows, duals, DualCones(nonneg, second_order, psd, exponential, power)
+
+
+def _scatter(target: Array, numbers: Any, values: Any) -> None:
+    """Put values where `Compiled._traced` found them, unless CVXPY did more than move them."""
+    numbers = np.ravel(numbers)
+    if values is None or np.size(values) != numbers.size:
+        return
+    if (numbers % 1 == 0).all() and (np.abs(numbers) <= len(target)).all():
+        moved = numbers != 0
+        target[np.abs(numbers[moved]).astype(int) - 1] = (np.sign(numbers) * np.ravel(values))[
+            moved
+        ]
 
 
 def _inverse(rows: sparse.csr_array) -> sparse.csr_array:

@@ -25,6 +25,7 @@ from metricopt.pieces.operand import unit_of
 Values = Mapping[cp.Variable, Array]
 _COMPARISONS = cp.constraints.Inequality | cp.constraints.Equality
 _ROWS = _COMPARISONS | cp.constraints.NonNeg | cp.constraints.Zero
+_IN_PARTS = cp.SOC | cp.ExpCone | cp.PowCone3D | cp.PowConeND  # With a dual for each argument.
 _HOMOGENEOUS = (
     *(cp.abs, cp.max, cp.min, cp.maximum, cp.minimum, cp.sum_largest, cp.norm1, cp.norm_inf),
     *(cp.Pnorm, cp.normNuc, cp.sigma_max, cp.lambda_max),
@@ -145,7 +146,7 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
     A row without one is relative to what each variable adds to it, at the answer and at the
     ``typical`` values. Variables hold the answer.
     """
-    broken = _broken(constraint)
+    broken = broken_by(constraint)
     if not np.any(broken):
         return 0.0
     if not np.isfinite(broken).all():
@@ -180,7 +181,7 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
     )
 
 
-def _broken(constraint: cp.Constraint) -> Array:
+def broken_by(constraint: cp.Constraint) -> Array:
     """Zero only if the constraint certainly holds."""
     rows = excess_of(constraint)
     if isinstance(constraint, _ROWS):
@@ -195,6 +196,10 @@ def _broken(constraint: cp.Constraint) -> Array:
         power = constraint.alpha.value
         shortfall = np.abs(z) - x.clip(0) ** power * y.clip(0) ** (1 - power)
         return np.maximum(shortfall, -np.minimum(x, y)).clip(0)
+    if isinstance(constraint, cp.constraints.PowConeND):  # Its own residual takes a solve.
+        (W, z), axis = (value_of(arg) for arg in constraint.args), constraint.axis
+        reach = (W.clip(0) ** constraint.alpha.value.reshape(W.shape)).prod(axis=axis)
+        return np.maximum(np.abs(z) - reach, -W.min(axis=axis)).clip(0)
     return np.abs(np.asarray(constraint.residual, dtype=float))
 
 
@@ -212,6 +217,9 @@ def slack_of(constraint: cp.Constraint, dual: object) -> float:
         room = -excess_of(constraint)
     elif isinstance(constraint, cp.constraints.PSD):
         room = value_of(constraint.expr)
+    elif isinstance(constraint, _IN_PARTS) and isinstance(dual, list):
+        room = excess_of(constraint)
+        dual = None if any(each is None for each in dual) else np.hstack([*map(np.ravel, dual)])
     else:
         return 0.0
     room = np.where(np.isposinf(room), 0, room)

@@ -19,6 +19,9 @@ from metricopt.forms.expressions import value_of
 from metricopt.forms.program import Answer
 from metricopt.models.solution import ProgramSolution
 
+# Keywords that travel beside an answer's. A variable of such a name is numbered, as a repeat is.
+_TAKEN = "dual", "n_iter", "self", "status", "time_limit", "tol"
+
 
 class AsWritten:
     """An answer has a value for each variable, by name, and ``dual``."""
@@ -27,7 +30,9 @@ class AsWritten:
         self._compiler, self._name = compiler, name
         variables = compiler.problem.variables()
         names = ("var" if v.name() == f"var{v.id}" else v.name() for v in variables)
-        self.variables = dict(zip(unique_names(names), variables, strict=True))
+        self.variables = dict(
+            zip(unique_names([*_TAKEN, *names])[len(_TAKEN) :], variables, strict=True)
+        )
 
     def read(self, outcome: Outcome) -> Answer:
         evidence, constraints = outcome.evidence(), self._compiler.problem.constraints
@@ -78,9 +83,21 @@ def evidence_of(dual: object) -> Mapping[str, Any]:
 def checked(problem: cp.Problem, name: str) -> cp.Problem:
     if not isinstance(problem, cp.Problem) or not isinstance(problem.objective, cp.Minimize):
         raise InputError(f"{name} must return a cp.Problem with a cp.Minimize objective.")
-    if problem.is_mixed_integer() or not problem.is_dcp():
-        raise NonConvexError(f"{name} is not convex by CVXPY's rules, or has integer variables.")
+    require_convex(problem, name)
+    return problem
+
+
+def require_convex(problem: cp.Problem, name: str) -> None:
+    if problem.is_mixed_integer() or any(isinstance(c, cp.FiniteSet) for c in problem.constraints):
+        raise NonConvexError(
+            f"{name} has integer variables, so it is not convex. Relax them, or fix their values."
+        )
+    if not problem.is_dcp():
+        parts = (f"constraints[{k}]" for k, c in enumerate(problem.constraints) if not c.is_dcp())
+        where = next(parts) if problem.objective.is_dcp() else "the objective"
+        raise NonConvexError(
+            f"{name} is not convex by CVXPY's rules (DCP). Rewrite {where} so that is_dcp() holds."
+        )
     leaves = (*problem.variables(), *problem.parameters(), *problem.constants())
     if any(leaf.is_complex() for leaf in leaves):
         raise InputError(f"{name} has complex numbers. Write their real and imaginary parts apart.")
-    return problem

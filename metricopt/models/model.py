@@ -57,6 +57,7 @@ class Model(Generic[Result]):
     default_solver: ClassVar[str] = "auto"
     default_tol: float = 1e-4
     is_small = False  # Whether its matrices are small enough that BLAS threads only slow it.
+    maximises = False  # Whether its certificates report a maximum, with the bound above it.
 
     def __init__(self, **data: object) -> None:
         for name, value in data.items():  # A caller's later edit must not reach the model.

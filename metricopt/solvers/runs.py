@@ -139,10 +139,8 @@ def _unpack(problem: cp.Problem, compiled: Compiled, solution: CvxpySolution) ->
     for each in problem.constraints:
         for dual in each.dual_variables:
             dual.save_value(None)
-    steps = zip(compiled.chain.reductions[:-1], compiled.inverse[:-1], strict=True)
     with np.errstate(all="ignore"):
-        for reduction, inverse in reversed(list(steps)):
-            solution = reduction.invert(solution, inverse)
+        solution = compiled.inverted(solution)
         # Only the objective's value is then missing: the point lies outside its domain.
         with suppress(np.linalg.LinAlgError, ValueError):
             problem.unpack(solution)

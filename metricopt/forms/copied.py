@@ -1,0 +1,87 @@
+"""A copy of a user's CVXPY problem, which can be compiled and solved without touching theirs."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.wraps import nsd_wrap
+
+from metricopt._support.checks import Array
+from metricopt.forms.expressions import value_of
+
+# What CVXPY's rules of convexity look at. Other attributes become constraints.
+_KEPT = "nonneg", "nonpos", "pos", "neg", "symmetric", "diag", "PSD", "NSD"
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """A minimisation, with variables of its own and the parameters at their present values.
+
+    Attributes
+    ----------
+    originals : dict
+        From each of its variables to the user's.
+    stated_by : list
+        For each constraint after the user's own, the variable whose attribute it states.
+    """
+
+    problem: cp.Problem
+    originals: dict[cp.Variable, cp.Variable]
+    stated_by: list[cp.Variable]
+
+    @classmethod
+    def of(cls, problem: cp.Problem) -> "Copy":
+        twins = {each: _twin(each) for each in problem.variables()}
+        implied = [(each, row) for each in twins for row in _as_constraints(each)]
+        constraints = [*problem.constraints, *(row for _, row in implied)]
+        parameters = (p for item in (problem, *constraints) for p in item.parameters())
+        swaps = {id(each): _fixed(each) for each in parameters}
+        swaps |= {id(each): twin for each, twin in twins.items()}
+        objective = _with_leaves(problem.objective.expr, swaps)
+        if isinstance(problem.objective, cp.Maximize):
+            objective = -objective
+        copied = cp.Problem(cp.Minimize(objective), [_with_leaves(c, swaps) for c in constraints])
+        return cls(copied, {twin: each for each, twin in twins.items()}, [v for v, _ in implied])
+
+
+def held_by(leaf: cp.Variable | cp.Parameter) -> Array | None:
+    """Its value as a dense array, if it has one."""
+    if leaf.sparse_idx is not None:  # Reading `value` would warn.
+        return None if leaf.value_sparse is None else leaf.value_sparse.toarray()
+    return None if leaf.value is None else value_of(leaf)
+
+
+def _twin(variable: cp.Variable) -> cp.Variable:
+    kept = {key: variable.attributes[key] for key in _KEPT}
+    named = variable.name() != f"var{variable.id}"
+    return cp.Variable(variable.shape, variable.name() if named else None, **kept)
+
+
+def _as_constraints(variable: cp.Variable) -> list[cp.Constraint]:
+    rows = list(variable.domain) if variable.attributes["bounds"] else []
+    if variable.sparse_idx is not None:
+        outside = np.ones(variable.shape, dtype=bool)
+        outside[variable.sparse_idx] = False
+        rows += [variable[outside] == 0] if outside.any() else []
+    return rows
+
+
+def _fixed(parameter: cp.Parameter) -> cp.Expression:
+    constant = cp.Constant(np.array(held_by(parameter)))
+    # CVXPY's own check of a constant's definiteness fails on ordinary Gram matrices.
+    if parameter.attributes["PSD"]:
+        return cp.psd_wrap(constant)
+    return nsd_wrap(constant) if parameter.attributes["NSD"] else constant
+
+
+def _with_leaves(item: cp.Expression, swaps: dict[int, object]) -> cp.Expression:
+    """As ``tree_copy``, but a shared subexpression stays shared, and is compiled once."""
+    if id(item) not in swaps:
+        if isinstance(item, cp.Problem):
+            objective = _with_leaves(item.objective, swaps)
+            return cp.Problem(objective, [_with_leaves(each, swaps) for each in item.constraints])
+        if isinstance(item, cp.perspective):  # Its function is not among its arguments.
+            parts = item.f, item.args[0], item.f_recession
+            return cp.perspective(*(p if p is None else _with_leaves(p, swaps) for p in parts))
+        swaps[id(item)] = item.copy([_with_leaves(arg, swaps) for arg in item.args])
+    return swaps[id(item)]
