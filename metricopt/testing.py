@@ -17,7 +17,7 @@ from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_prox import MetricProx
 from metricopt.models.model import Model
-from metricopt.models.plain import PlainProblem, certify
+from metricopt.models.plain import PlainProblem
 from metricopt.models.solution import Solution
 from metricopt.solvers.policy import as_solver
 from metricopt.solvers.protocol import Candidate
@@ -38,8 +38,8 @@ def assert_optimal(
     """Fail, naming each broken condition and its residual, unless the answer is optimal.
 
     Give a solution, or the keywords of ``model.certify``. The certificate is computed afresh from
-    the model's data, and is returned. A ``cp.Problem`` needs neither: it goes to ``mo.certify``,
-    which judges the values in its variables, and takes ``time_limit``.
+    the model's data, and is returned. A ``cp.Problem`` needs neither: the values in its
+    variables are judged as by ``mo.certify``, whose ``time_limit`` it takes.
     """
     __tracebackhide__ = True
     if solution is not None:
@@ -48,12 +48,8 @@ def assert_optimal(
                 "solution must be a Solution. Give an array by keyword, as in beta=..."
             )
         answer = {**solution.answer, **answer}
-    if isinstance(model, Model):
-        certificate = model.certify(tol=tol, **answer)
-    elif answer.keys() <= {"time_limit"}:
-        certificate = certify(model, tol=tol, **answer)
-    else:
-        certificate = PlainProblem(model).certify(tol=tol, **answer)
+    judge = PlainProblem(model) if isinstance(model, cp.Problem) else model
+    certificate = judge.certify(tol=tol, **answer)
     if not certificate.ok:
         raise AssertionError(f"Not optimal: {describe_failures(certificate)}\n{certificate}")
     return certificate

@@ -25,6 +25,8 @@ class Fault:
         By how much, in the problem's own units.
     residual : float
         Its part of that condition's residual.
+    description : str
+        What follows the name in the sentence.
     """
 
     name: str
@@ -90,12 +92,6 @@ class Certificate(Tabular):
         return bool(self.residuals) and not self.failures
 
     @property
-    def has_bound(self) -> bool:
-        """Whether ``bound`` is proven, or is an estimate from multipliers that pass."""
-        passing = self.residuals.get("dual_feasibility", 0.0) <= self.tol
-        return bool(np.isfinite(self.bound)) and (self.proven or passing)
-
-    @property
     def worst(self) -> float:
         """The largest residual."""
         return float(
@@ -119,6 +115,12 @@ class Certificate(Tabular):
             more = f" (the first {_SHOWN} of {len(self.faults)})" * (len(self.faults) > _SHOWN)
             tables.append(Table(f"Faults{more}", ("condition", "residual", ""), where))
         return tables
+
+
+def has_bound(certificate: Certificate) -> bool:
+    """Whether its ``bound`` is proven, or is an estimate from multipliers that pass."""
+    passing = "dual_feasibility" not in certificate.failures
+    return bool(np.isfinite(certificate.bound)) and (certificate.proven or passing)
 
 
 def describe_failures(certificate: Certificate) -> str:

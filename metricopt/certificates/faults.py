@@ -1,15 +1,22 @@
 """Which of a user's constraints and variables a failed certificate is about."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
 import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.certificates.certificate import Certificate, Fault, ratio
-from metricopt.certificates.program import standing_in, structure_of, violations_in
+from metricopt.certificates.certificate import Certificate, Fault, has_bound, ratio
+from metricopt.certificates.program import (
+    standing_in,
+    structure_of,
+    terms_by_variable,
+    violations_in,
+)
 from metricopt.forms.copied import Copy
 from metricopt.forms.expressions import (
     Values,
@@ -21,101 +28,135 @@ from metricopt.forms.expressions import (
 )
 
 _LONGEST = 60
+_DOMAIN = "the domain"
+
+
+def not_finite(copy: Copy, answer: Values) -> tuple[Fault, ...]:
+    gaps = {copy.originals[each].name(): ~np.isfinite(value) for each, value in answer.items()}
+    return tuple(
+        Fault(name, "primal_feasibility", np.inf, np.inf, f"is not finite{_at(where)}")
+        for name, where in gaps.items()
+        if where.any()
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Inquiry:
-    """An answer to the copy of a problem with these ``written`` constraints."""
+    """Into a finite answer. ``duals`` gave its bound, and ``optimum`` is a certified answer."""
 
     copy: Copy
-    written: Sequence[cp.Constraint]
     answer: Values
+    duals: Sequence[object]
+    optimum: Values | None
 
-    def faults(
-        self, certificate: Certificate, duals: Sequence[object], optimum: Values | None
-    ) -> tuple[Fault, ...]:
-        """``duals`` gave the certificate's bound, and ``optimum`` is the point they came with."""
-        if faults := tuple(self._not_finite()):
-            return faults
-        size, tol = standing_in(self.copy.problem, self.answer).size, certificate.tol
-        found = list(self._broken(size, tol))
-        if certificate.has_bound:
-            if "complementarity" in certificate.failures:
-                found += _largest(list(self._slack(duals, size)), tol)
-            if "stationarity" in certificate.failures and optimum:
-                found += _largest(list(self._misplaced(duals, optimum, size)), tol)
-            if "gap" in certificate.failures:
-                gap = abs(certificate.objective - certificate.bound)
-                text = f"is {certificate.objective:.8g}, {gap:.3g} from the bound"
-                found.append(Fault("the objective", "gap", gap, certificate.residuals["gap"], text))
+    def faults(self, certificate: Certificate) -> tuple[Fault, ...]:
+        failures, tol = certificate.failures, certificate.tol
+        size, found = standing_in(self.copy.problem, self.answer).size, []
+        if "primal_feasibility" in failures:
+            found += self._broken(size, tol, undefined=np.isinf(failures["primal_feasibility"]))
+        if has_bound(certificate):
+            if "complementarity" in failures:
+                found += _largest(self._slack(size), tol)
+            if "stationarity" in failures and self.optimum:
+                found += _largest(self._misplaced(self.optimum, size), tol)
+        if not found or has_bound(certificate) and "gap" in failures:
+            found.append(_of_objective(certificate))
         return tuple(found)
 
-    def _not_finite(self) -> Iterator[Fault]:
-        for variable, value in self.answer.items():
-            if not np.isfinite(value).all():
-                text = f"is not finite{_at(~np.isfinite(value))}"
-                yield Fault(self._name(variable), "primal_feasibility", np.inf, np.inf, text)
-
-    def _broken(self, size: float, tol: float) -> list[Fault]:
-        problem = self.copy.problem
-        rows = list(zip(self._constraint_names(), problem.constraints, strict=True))
-        rows += [(self._name(v), each) for v in self.answer for each in v.domain + structure_of(v)]
-        seen = {self._formula(each) for _, each in rows[len(problem.constraints) :]}
-        implied = with_domains(problem.constraints, [problem.objective.expr])
-        for each in implied[len(problem.constraints) :]:
-            if (formula := self._formula(each)) not in seen:
-                rows.append((f"the domain {_short(formula)}", each))
-                seen.add(formula)
-        residuals = violations_in(problem, self.answer, size, [each for _, each in rows])
-        faults = []
+    def _broken(self, size: float, tol: float, undefined: bool) -> list[Fault]:
+        """Where a function is ``undefined``, a breach of its domain counts however slight."""
+        rows = list(self._requirements())
+        residuals = violations_in(self.copy.problem, self.answer, size, [c for *_, c in rows])
+        # A breach below the tolerance fails by what it buys, and the largest is then the cause.
+        least, faults = min(tol, max(residuals, default=0.0) / 2), []
         with assigned(self.answer):
-            for position, ((name, each), residual) in enumerate(zip(rows, residuals, strict=True)):
-                if not residual <= tol:
+            for (name, verb, each), residual in zip(rows, residuals, strict=True):
+                if residual > least or residual and undefined and name.startswith(_DOMAIN):
                     amounts = _shortfall(each)
-                    own = position < len(self.written) or name.startswith("the domain")
-                    verb = "is broken" if own else f"breaks {_short(self._formula(each))}"
                     text = f"{verb} by {amounts.max():.3g}{_at(amounts)}"
-                    faults.append(Fault(name, "primal_feasibility", amounts.max(), residual, text))
+                    amount = float(amounts.max())
+                    faults.append(Fault(name, "primal_feasibility", amount, residual, text))
         return sorted(faults, key=lambda fault: -fault.residual)
 
-    def _slack(self, duals: Sequence[object], size: float) -> Iterator[Fault]:
-        rows = zip(self._constraint_names(), self.copy.problem.constraints, duals, strict=False)
-        for name, constraint, dual in rows:
-            with assigned(self.answer):
+    def _requirements(self) -> Iterator[tuple[str, str, cp.Constraint]]:
+        """Each with the name and the verb of its fault."""
+        problem, stated = self.copy.problem, set()
+        for name, each in zip(self._names(), problem.constraints, strict=True):
+            yield name, "is broken", each
+        for variable in self.answer:
+            name = self.copy.originals[variable].name()
+            for each in variable.domain + structure_of(variable):
+                stated.add(str(each))
+                yield name, f"breaks its {_attributes(variable)}", each
+        implied = with_domains(problem.constraints, [problem.objective.expr])
+        for each in implied[len(problem.constraints) :]:
+            if (formula := str(each)) not in stated:
+                stated.add(formula)
+                yield f"{_DOMAIN} {_short(self._renamed(formula))}", "is broken", each
+
+    def _slack(self, size: float) -> list[Fault]:
+        faults = []
+        rows = zip(self._names(), self.copy.problem.constraints, self.duals, strict=False)
+        with assigned(self.answer):
+            for name, constraint, dual in rows:
                 worth = abs(slack_of(constraint, dual))
-            text = f"is off the boundary where its multiplier holds it, which is worth {worth:.3g}"
-            yield Fault(name, "complementarity", worth, ratio(worth, size), text)
+                text = f"should be tight, but its slack is worth {worth:.3g} in the objective"
+                faults.append(Fault(name, "complementarity", worth, ratio(worth, size), text))
+        return faults
 
-    def _misplaced(self, duals: Sequence[object], optimum: Values, size: float) -> Iterator[Fault]:
+    def _misplaced(self, optimum: Values, size: float) -> list[Fault]:
         """Each variable's share is how far the Lagrangian moves when it alone is put right."""
-        problem = self.copy.problem
+        problem, faults = self.copy.problem, []
+        terms, priced = terms_by_variable(problem.objective.expr), defaultdict(list)
+        for constraint, dual in zip(problem.constraints, self.duals, strict=False):
+            for variable in constraint.variables():
+                priced[variable].append((constraint, dual))
 
-        def lagrangian(values: Values) -> float:
-            with assigned(values):
-                pairs = zip(problem.constraints, duals, strict=False)
-                return float(value_of(problem.objective.expr)) - sum(slack_of(*p) for p in pairs)
+        def lagrangian(variable: cp.Variable, value: Array) -> float:
+            with assigned({variable: value}):
+                return float(value_of(terms[variable])) - sum(starmap(slack_of, priced[variable]))
 
-        here = lagrangian(self.answer)
-        for variable, value in self.answer.items():
-            change = abs(here - lagrangian({**self.answer, variable: optimum[variable]}))
-            distances = np.abs(value - optimum[variable])
-            text = f"is {distances.max():.3g} from an optimal value{_at(distances)}"
-            share = ratio(np.nan_to_num(change, nan=np.inf), size)
-            yield Fault(self._name(variable), "stationarity", distances.max(), share, text)
+        with assigned(self.answer):
+            for variable, value in self.answer.items():
+                change = abs(lagrangian(variable, value) - lagrangian(variable, optimum[variable]))
+                distances = np.abs(value - optimum[variable])
+                name, amount = self.copy.originals[variable].name(), float(distances.max())
+                text = f"is {amount:.3g} from an optimal value{_at(distances)}"
+                share = ratio(np.nan_to_num(change, nan=np.inf), size)
+                faults.append(Fault(name, "stationarity", amount, share, text))
+        return faults
 
-    def _name(self, variable: cp.Variable) -> str:
-        return str(self.copy.originals[variable].name())
-
-    def _constraint_names(self) -> list[str]:
+    def _names(self) -> list[str]:
+        """Of the copy's constraints."""
         own = [
-            c.label or f"constraints[{k}] ({_short(str(c))})" for k, c in enumerate(self.written)
+            c.label or f"constraints[{k}] ({_short(str(c))})"
+            for k, c in enumerate(self.copy.written)
         ]
-        return own + [variable.name() for variable in self.copy.stated_by]
+        return own + [
+            f"{'a bound on' if v.attributes['bounds'] else 'the sparsity of'} {v.name()}"
+            for v in self.copy.stated_by
+        ]
 
-    def _formula(self, constraint: cp.Constraint) -> str:
+    def _renamed(self, formula: str) -> str:
         """With the user's names for the variables that CVXPY numbered."""
         names = {twin.name(): each.name() for twin, each in self.copy.originals.items()}
-        return re.sub(r"\bvar\d+\b", lambda found: names.get(found[0], found[0]), str(constraint))
+        return re.sub(r"\bvar\d+\b", lambda found: names.get(found[0], found[0]), formula)
+
+
+def _of_objective(certificate: Certificate) -> Fault:
+    value, name = certificate.objective, "the objective"
+    if not np.isfinite(value):
+        return Fault(name, "primal_feasibility", np.inf, np.inf, f"is {value}")
+    if not has_bound(certificate):
+        text = "has no bound that holds up. The problem may be unbounded, or time_limit too short"
+        return Fault(name, "dual_feasibility", np.inf, np.inf, text)
+    gap = abs(value - certificate.bound)
+    text = f"is {value:.8g}, which is {gap:.3g} from its bound"
+    return Fault(name, "gap", gap, certificate.residuals["gap"], text)
+
+
+def _attributes(variable: cp.Variable) -> str:
+    return ", ".join(f"{key}=True" for key, value in variable.attributes.items() if value is True)
 
 
 def _largest(faults: list[Fault], tol: float) -> list[Fault]:

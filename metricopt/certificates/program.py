@@ -1,5 +1,6 @@
 """Optimality in any CVXPY problem, from its compiled form."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
@@ -41,11 +42,24 @@ def conic_bounds(
             yield Bound(value + rest, False, doubt_of(defect, whitened=False), slack)
 
 
+def _terms_of(objective: cp.Expression) -> list[cp.Expression]:
+    """What it sums, without the constants."""
+    varying = without_constants(objective)
+    summed = isinstance(varying, cp.atoms.affine.add_expr.AddExpression)
+    return list(varying.args) if summed else [varying]
+
+
+def terms_by_variable(objective: cp.Expression) -> Mapping[cp.Variable, cp.Expression]:
+    """The sum of those that each variable is in, so that moving it need not evaluate the rest."""
+    sums: dict[cp.Variable, cp.Expression] = defaultdict(lambda: cp.Constant(0.0))
+    for term in _terms_of(objective):
+        for variable in term.variables():
+            sums[variable] = sums[variable] + term
+    return sums
+
+
 def standing_in(problem: cp.Problem, answer: Values) -> Standing:
-    varying = without_constants(problem.objective.expr)
-    terms = (
-        varying.args if isinstance(varying, cp.atoms.affine.add_expr.AddExpression) else [varying]
-    )
+    terms = _terms_of(problem.objective.expr)
 
     def terms_at(share: float) -> Array:
         with assigned({variable: share * value for variable, value in answer.items()}):
@@ -96,10 +110,10 @@ def violations_in(
 
     @cache
     def typical() -> Values:
-        varying = without_constants(problem.objective.expr)
+        terms = terms_by_variable(problem.objective.expr)
         with assigned(answer):
             return {
-                each: typical_value(each, varying, size, problem.constraints) for each in answer
+                each: typical_value(each, terms[each], size, problem.constraints) for each in answer
             }
 
     with assigned(answer):
@@ -116,8 +130,9 @@ def certify_program(
         slack = np.array([slack_of(*pair) for pair in pairs])
 
     def bounds() -> Iterator[Bound]:
-        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
+        # First, since a solver's noise in the multipliers would fail a constant objective.
         if without_constants(problem.objective.expr).is_nonneg():
             yield Bound(0.0, True, 0.0, np.zeros(1))
+        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
 
     return certify_gap(standing, bounds(), tol)

@@ -165,7 +165,7 @@ class Compiled:
     def multipliers_of(
         self, constraints: Sequence[cp.Constraint], duals: Sequence[Any]
     ) -> tuple[Array, Array]:
-        """`conic`'s y from each ``dual_value``, or else NaN; and which rows are the constraints'."""
+        """`conic`'s y from each ``dual_value``, or else NaN; and which rows these state."""
         traced, to_rows = self._traced(1).dual_vars, self._rotation[0] @ self._layout[1]
         flat, written = np.full(to_rows.shape[1], np.nan), np.zeros(to_rows.shape[1])
         for constraint, dual in zip(constraints, duals, strict=True):
@@ -243,10 +243,8 @@ def _scatter(target: Array, numbers: Any, values: Any) -> None:
     if values is None or np.size(values) != numbers.size:
         return
     if (numbers % 1 == 0).all() and (np.abs(numbers) <= len(target)).all():
-        moved = numbers != 0
-        target[np.abs(numbers[moved]).astype(int) - 1] = (np.sign(numbers) * np.ravel(values))[
-            moved
-        ]
+        moved, signed = numbers != 0, np.sign(numbers) * np.ravel(values)
+        target[np.abs(numbers[moved]).astype(int) - 1] = signed[moved]
 
 
 def _inverse(rows: sparse.csr_array) -> sparse.csr_array:

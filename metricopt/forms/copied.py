@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.wraps import nsd_wrap
+from cvxpy.transforms.partial_optimize import PartialProblem
 
 from metricopt._support.checks import Array
+from metricopt.errors import InputError
 from metricopt.forms.expressions import value_of
 
 # What CVXPY's rules of convexity look at. Other attributes become constraints.
@@ -21,12 +23,15 @@ class Copy:
     ----------
     originals : dict
         From each of its variables to the user's.
+    written : list
+        The user's constraints, whose copies come first.
     stated_by : list
-        For each constraint after the user's own, the variable whose attribute it states.
+        For each constraint after those, the variable whose attribute it states.
     """
 
     problem: cp.Problem
     originals: dict[cp.Variable, cp.Variable]
+    written: list[cp.Constraint]
     stated_by: list[cp.Variable]
 
     @classmethod
@@ -41,7 +46,8 @@ class Copy:
         if isinstance(problem.objective, cp.Maximize):
             objective = -objective
         copied = cp.Problem(cp.Minimize(objective), [_with_leaves(c, swaps) for c in constraints])
-        return cls(copied, {twin: each for each, twin in twins.items()}, [v for v, _ in implied])
+        originals = {twin: each for each, twin in twins.items()}
+        return cls(copied, originals, problem.constraints, [each for each, _ in implied])
 
 
 def held_by(leaf: cp.Variable | cp.Parameter) -> Array | None:
@@ -67,7 +73,9 @@ def _as_constraints(variable: cp.Variable) -> list[cp.Constraint]:
 
 
 def _fixed(parameter: cp.Parameter) -> cp.Expression:
-    constant = cp.Constant(np.array(held_by(parameter)))
+    if (value := held_by(parameter)) is None:
+        raise InputError(f"The parameter {parameter.name()} has no value. Set its .value.")
+    constant = cp.Constant(value.copy())
     # CVXPY's own check of a constant's definiteness fails on ordinary Gram matrices.
     if parameter.attributes["PSD"]:
         return cp.psd_wrap(constant)
@@ -77,11 +85,17 @@ def _fixed(parameter: cp.Parameter) -> cp.Expression:
 def _with_leaves(item: cp.Expression, swaps: dict[int, object]) -> cp.Expression:
     """As ``tree_copy``, but a shared subexpression stays shared, and is compiled once."""
     if id(item) not in swaps:
-        if isinstance(item, cp.Problem):
-            objective = _with_leaves(item.objective, swaps)
-            return cp.Problem(objective, [_with_leaves(each, swaps) for each in item.constraints])
-        if isinstance(item, cp.perspective):  # Its function is not among its arguments.
-            parts = item.f, item.args[0], item.f_recession
-            return cp.perspective(*(p if p is None else _with_leaves(p, swaps) for p in parts))
-        swaps[id(item)] = item.copy([_with_leaves(arg, swaps) for arg in item.args])
+        swaps[id(item)] = _rebuilt(item, swaps)
     return swaps[id(item)]
+
+
+def _rebuilt(item: cp.Expression, swaps: dict[int, object]) -> cp.Expression:
+    if isinstance(item, PartialProblem):  # Its value would take a solve, and trust the solver.
+        inner = item.args[0]
+        wall = cp.transforms.indicator([_with_leaves(each, swaps) for each in inner.constraints])
+        value = _with_leaves(inner.objective.expr, swaps)
+        return value + wall if item.is_convex() else value - wall
+    if hasattr(item, "f_recession"):  # A perspective, whose function is not among its arguments.
+        parts = item.f, item.args[0], item.f_recession
+        return cp.perspective(*(p if p is None else _with_leaves(p, swaps) for p in parts))
+    return item.copy([_with_leaves(arg, swaps) for arg in item.args])

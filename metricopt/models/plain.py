@@ -12,18 +12,21 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
-from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.faults import Inquiry
+from metricopt.certificates.certificate import Certificate, has_bound
+from metricopt.certificates.faults import Inquiry, not_finite
 from metricopt.errors import InputError, SolverError, TooLargeError
 from metricopt.forms.completion import completed
 from metricopt.forms.copied import Copy, held_by
-from metricopt.models.as_written import AsWritten, require_convex
+from metricopt.forms.expressions import Values
+from metricopt.models.as_written import AsWritten, given, require_convex
 from metricopt.models.model import Model
 from metricopt.models.solution import ProgramSolution
 
+_SECONDS = 60.0
+
 
 def certify(
-    problem: cp.Problem, *, tol: float | None = None, time_limit: float | None = 60.0
+    problem: cp.Problem, *, tol: float | None = None, time_limit: float | None = _SECONDS
 ) -> Certificate:
     """Judge the values now in a CVXPY problem's variables, whatever its status says.
 
@@ -46,10 +49,7 @@ def certify(
     """
     if isinstance(problem, Model):
         raise InputError("A model holds no answer. Use model.certify(**solution.answer).")
-    model = PlainProblem(problem)
-    time_limit = None if time_limit is None else checks.number(time_limit, "time_limit")
-    with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
-        return model.certify_held(model.tolerance(tol), time_limit)
+    return PlainProblem(problem).certify(tol=tol, time_limit=time_limit)
 
 
 class PlainProblem(Model[ProgramSolution]):
@@ -63,17 +63,12 @@ class PlainProblem(Model[ProgramSolution]):
         if not problem.variables():
             raise InputError("The problem has no variables, so there is nothing to optimise.")
         require_convex(problem, "The problem")
-        if unset := [each.name() for each in problem.parameters() if held_by(each) is None]:
-            raise InputError(f"The parameter {', '.join(unset)} has no value. Set its .value.")
         super().__init__(problem=problem)
+        self._copy = Copy.of(problem)
 
     @property
     def maximises(self) -> bool:  # type: ignore[override]
         return isinstance(self.problem.objective, cp.Maximize)
-
-    @cached_property
-    def _copy(self) -> Copy:
-        return Copy.of(self.problem)
 
     @cached_property
     def _variables(self) -> dict[str, cp.Variable]:
@@ -94,36 +89,41 @@ class PlainProblem(Model[ProgramSolution]):
             solution, certificate=replace(own, objective=-own.objective, bound=-own.bound)
         )
 
-    def certify_held(self, tol: float, time_limit: float | None) -> Certificate:
-        """Of the values and duals that the user's problem holds."""
-        answer, written = self._held(), self.problem.constraints
-        values = {self._variables[name]: value for name, value in answer.items()}
-        evidence: Mapping[str, Any] = Named()
-        if finite := all(np.isfinite(value).all() for value in answer.values()):
-            duals = [each.dual_value for each in written] + [None] * len(self._copy.stated_by)
-            evidence = completed(self.compiler(), values, duals)
-        certificate, optimum = self.judge(tol, **answer, dual=evidence).certificate, None
-        if "primal_feasibility" in certificate.failures:  # No bound could save it.
-            if finite and not certificate.has_bound:
-                broken = {"primal_feasibility": certificate.residuals["primal_feasibility"]}
-                none = np.inf if self.maximises else -np.inf
-                certificate = replace(certificate, residuals=broken, bound=none)
-        elif not certificate.ok and (solved := self._solved(tol, time_limit)):
-            second = self.judge(tol, **answer, dual=solved.dual or Named()).certificate
-            if (
-                second.has_bound
-                and (solved.certificate.worst <= tol or second.ok)
-                or not certificate.has_bound
+    def certify(
+        self, *, tol: float | None = None, time_limit: float | None = _SECONDS, **answer: Any
+    ) -> Certificate:
+        """As ``mo.certify``, of the variables given by name or else of what the problem holds."""
+        tol = self.tolerance(tol)
+        time_limit = None if time_limit is None else checks.number(time_limit, "time_limit")
+        with self.workspace.lock, np.errstate(all="ignore"):  # A wild answer fails, unwarned.
+            evidence = answer.pop("dual", None)
+            answer = self._checked(answer or self._held())
+            values = self._by_variable(answer)
+            if faults := not_finite(self._copy, values):
+                return replace(Certificate.of_non_finite(tol), faults=faults)
+            may_solve = evidence is None
+            if evidence is None:
+                duals = [each.dual_value for each in self._copy.written]
+                duals += [None] * len(self._copy.stated_by)
+                evidence = completed(self.compiler(), values, duals)
+            certificate, optimum = self.judge(tol, **answer, dual=evidence).certificate, None
+            if "primal_feasibility" in certificate.failures or not np.isfinite(
+                certificate.objective
             ):
-                certificate, evidence = second, solved.dual or Named()
-            if solved.certificate.worst <= tol:
-                optimum = {self._variables[name]: each for name, each in solved.variables.items()}
-            certificate = replace(certificate, bound_solver=solved.solver)
-        if certificate.ok:
-            return certificate
-        inquiry = Inquiry(self._copy, written, values)
-        faults = inquiry.faults(certificate, evidence.get("duals", ()), optimum)
-        return replace(certificate, faults=faults)
+                certificate = self._as_infeasible(certificate)
+            elif may_solve and not certificate.ok and (solved := self._solved(tol, time_limit)):
+                found = solved.dual or Named()
+                second = self.judge(tol, **answer, dual=found).certificate
+                if solved.certificate.worst <= tol:
+                    optimum = self._by_variable(solved.variables)
+                # A solve that was cut short may give a weaker bound than the user's duals did.
+                if optimum or second.ok or not has_bound(certificate):
+                    certificate, evidence = second, found
+                certificate = replace(certificate, bound_solver=solved.solver)
+            if certificate.ok:
+                return certificate
+            inquiry = Inquiry(self._copy, values, evidence.get("duals", ()), optimum)
+            return replace(certificate, faults=inquiry.faults(certificate))
 
     def _held(self) -> dict[str, Array]:
         answer = {}
@@ -131,13 +131,35 @@ class PlainProblem(Model[ProgramSolution]):
             variable = self._copy.originals[twin]
             if (value := held_by(variable)) is None:
                 status = self.problem.status
-                fix = f"Its solver said {status!r}" if status else "Call problem.solve() first"
+                said = f" Its solver said {status!r}." * bool(status)
                 raise InputError(
-                    f"The variable {variable.name()} has no value, so the problem holds no answer "
-                    f"to judge. {fix}; or give each variable a .value."
+                    f"The variable {variable.name()} has no value, so there is no answer to judge."
+                    f"{said} Call problem.solve(), or give each variable a .value."
                 )
             answer[name] = value
         return answer
+
+    def _checked(self, answer: Mapping[str, Any]) -> dict[str, Array]:
+        if answer.keys() != self._variables.keys():
+            raise InputError(
+                f"An answer to this problem needs {', '.join(self._variables)}; "
+                f"got {', '.join(answer)}."
+            )
+        return {name: given(answer[name], name, v.shape) for name, v in self._variables.items()}
+
+    def _by_variable(self, answer: Mapping[str, Array]) -> Values:
+        return {variable: answer[name] for name, variable in self._variables.items()}
+
+    def _as_infeasible(self, certificate: Certificate) -> Certificate:
+        """No bound could save it, so none is sought, and the lack of one is not held against it."""
+        outside = not np.isfinite(certificate.objective)  # Of the objective's domain.
+        if has_bound(certificate) and not outside:
+            return certificate
+        broken = np.inf if outside else certificate.residuals["primal_feasibility"]
+        none = np.inf if self.maximises else -np.inf
+        return Certificate(
+            {"primal_feasibility": broken}, certificate.tol, certificate.objective, none
+        )
 
     def _solved(self, tol: float, time_limit: float | None) -> ProgramSolution | None:
         with suppress(SolverError, TooLargeError):
