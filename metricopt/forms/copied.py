@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import nsd_wrap
+from cvxpy.transforms import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from metricopt._support.checks import Array
@@ -44,7 +47,7 @@ class Copy:
         swaps |= {id(each): twin for each, twin in twins.items()}
         objective = _with_leaves(problem.objective.expr, swaps)
         if isinstance(problem.objective, cp.Maximize):
-            objective = -objective
+            objective = _negated(objective)
         copied = cp.Problem(cp.Minimize(objective), [_with_leaves(c, swaps) for c in constraints])
         originals = {twin: each for each, twin in twins.items()}
         return cls(copied, originals, problem.constraints, [each for each, _ in implied])
@@ -55,6 +58,13 @@ def held_by(leaf: cp.Variable | cp.Parameter) -> Array | None:
     if leaf.sparse_idx is not None:  # Reading `value` would warn.
         return None if leaf.value_sparse is None else leaf.value_sparse.toarray()
     return None if leaf.value is None else value_of(leaf)
+
+
+def _negated(objective: cp.Expression) -> cp.Expression:
+    """Term by term, since the gap is judged against the terms."""
+    if isinstance(objective, AddExpression):
+        return AddExpression([_negated(term) for term in objective.args])
+    return objective.args[0] if isinstance(objective, NegExpression) else -objective
 
 
 def _twin(variable: cp.Variable) -> cp.Variable:
@@ -91,10 +101,11 @@ def _with_leaves(item: cp.Expression, swaps: dict[int, object]) -> cp.Expression
 
 def _rebuilt(item: cp.Expression, swaps: dict[int, object]) -> cp.Expression:
     if isinstance(item, PartialProblem):  # Its value would take a solve, and trust the solver.
-        inner = item.args[0]
-        wall = cp.transforms.indicator([_with_leaves(each, swaps) for each in inner.constraints])
-        value = _with_leaves(inner.objective.expr, swaps)
+        value, wall = item.args[0].objective.expr, indicator(item.args[0].constraints)
+        value, wall = _with_leaves(value, swaps), _rebuilt(wall, swaps)
         return value + wall if item.is_convex() else value - wall
+    if isinstance(item, indicator):  # Its own copy is broken before CVXPY 1.10.
+        return indicator([_with_leaves(each, swaps) for each in item.args], item.err_tol)
     if hasattr(item, "f_recession"):  # A perspective, whose function is not among its arguments.
         parts = item.f, item.args[0], item.f_recession
         return cp.perspective(*(p if p is None else _with_leaves(p, swaps) for p in parts))

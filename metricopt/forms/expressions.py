@@ -19,13 +19,13 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.expressions.leaf import Leaf
 
 from metricopt._support.checks import Array
+from metricopt.forms.breaches import CURVED, breach_of
 from metricopt.forms.units import crossing
 from metricopt.pieces.operand import unit_of
 
 Values = Mapping[cp.Variable, Array]
 _COMPARISONS = cp.constraints.Inequality | cp.constraints.Equality
 _ROWS = _COMPARISONS | cp.constraints.NonNeg | cp.constraints.Zero
-_IN_PARTS = cp.SOC | cp.ExpCone | cp.PowCone3D | cp.PowConeND  # With a dual for each argument.
 _HOMOGENEOUS = (
     *(cp.abs, cp.max, cp.min, cp.maximum, cp.minimum, cp.sum_largest, cp.norm1, cp.norm_inf),
     *(cp.Pnorm, cp.normNuc, cp.sigma_max, cp.lambda_max),
@@ -176,6 +176,12 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
         s = np.sqrt(np.diagonal(sizes, axis1=-2, axis2=-1)).clip(1e-100)
         S = (S + S.swapaxes(-1, -2)) / (2 * s[..., :, None] * s[..., None, :])
         return max(0.0, -float(np.linalg.eigvalsh(S).min()))
+    if isinstance(constraint, CURVED):
+        args = [value_of(arg) for arg in constraint.args]
+        sizes = np.maximum(sizes, np.abs(excess_of(constraint)))
+        parts = np.split(sizes, np.cumsum([arg.size for arg in args[:-1]]))
+        units = [part.reshape(arg.shape) for part, arg in zip(parts, args, strict=True)]
+        return float(breach_of(constraint, args, units).max())
     return float(
         np.max(broken / (sizes if isinstance(constraint, _ROWS) else sizes.max()).clip(1e-300))
     )
@@ -189,26 +195,10 @@ def broken_by(constraint: cp.Constraint) -> Array:
         return np.abs(rows) if equality else np.maximum(rows, 0)
     if isinstance(constraint, cp.constraints.PSD) or not np.isfinite(rows).all():
         return np.abs(rows).max() + 0 * rows
-    if isinstance(constraint, cp.constraints.ExpCone):
-        return _outside_exponential(*(value_of(arg) for arg in constraint.args))
-    if isinstance(constraint, cp.constraints.PowCone3D):
-        x, y, z = (value_of(arg) for arg in constraint.args)
-        power = constraint.alpha.value
-        shortfall = np.abs(z) - x.clip(0) ** power * y.clip(0) ** (1 - power)
-        return np.maximum(shortfall, -np.minimum(x, y)).clip(0)
-    if isinstance(constraint, cp.constraints.PowConeND):  # Its own residual takes a solve.
-        (W, z), axis = (value_of(arg) for arg in constraint.args), constraint.axis
-        reach = (W.clip(0) ** constraint.alpha.value.reshape(W.shape)).prod(axis=axis)
-        return np.maximum(np.abs(z) - reach, -W.min(axis=axis)).clip(0)
+    if isinstance(constraint, CURVED):
+        args = [value_of(arg) for arg in constraint.args]
+        return breach_of(constraint, args, [np.ones(arg.shape) for arg in args])
     return np.abs(np.asarray(constraint.residual, dtype=float))
-
-
-def _outside_exponential(x: Array, y: Array, z: Array) -> Array:
-    """For y exp(x / y) <= z: the shortest of moving z, moving x, and moving to the face y = 0."""
-    face = np.maximum(x, 0) + np.abs(y) + np.maximum(-z, 0)
-    along_z = np.where(y > 0, y * np.exp(x / y) - z, np.inf)
-    along_x = np.where((y > 0) & (z > 0), x - y * np.log(z / y), np.inf)
-    return np.min([face, along_z, along_x], axis=0).clip(0)
 
 
 def slack_of(constraint: cp.Constraint, dual: object) -> float:
@@ -217,7 +207,7 @@ def slack_of(constraint: cp.Constraint, dual: object) -> float:
         room = -excess_of(constraint)
     elif isinstance(constraint, cp.constraints.PSD):
         room = value_of(constraint.expr)
-    elif isinstance(constraint, _IN_PARTS) and isinstance(dual, list):
+    elif isinstance(constraint, CURVED) and isinstance(dual, list):  # One for each argument.
         room = excess_of(constraint)
         dual = None if any(each is None for each in dual) else np.hstack([*map(np.ravel, dual)])
     else:
