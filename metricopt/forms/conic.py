@@ -12,14 +12,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import aslinearoperator, lsqr
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsqr
 
 from metricopt._support.checks import Array
 from metricopt.forms.bound import EXACT
 from metricopt.forms.dual_cones import DualCones
 
 _NOISE = 1e-6
-_DENSE_UNKNOWNS = 300
+_FEW_UNKNOWNS, _DENSE_ENTRIES = 300, 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +125,26 @@ class Conic:
                 break
             moves = self.cones.moves(v)
             effects = sparse.diags_array(np.where(sizes > 1e-200, 1 / sizes, 0)) @ self._rows.T
-            if len(self.c) <= _DENSE_UNKNOWNS:
-                system = (effects @ moves).toarray()
-                step = linalg.lstsq(system, -residual / sizes, 1e-8, lapack_driver="gelsy")[0]
-            else:
-                system = aslinearoperator(effects) @ aslinearoperator(moves)
-                step = lsqr(system, -residual / sizes, atol=1e-7, btol=1e-7, iter_lim=400)[0]
+            step = _shortest(effects, moves, -residual / sizes)
             moved = self.cones.inside(v + moves @ step)
             v = self.cones.inside(moved * (self.cones.magnitudes(moved) > _NOISE * np.abs(v)))
         return best[1]
+
+
+def _shortest(effects: sparse.sparray, moves: LinearOperator, target: Array) -> Array:
+    """The shortest x with effects @ moves @ x = target, as exactly as its size allows."""
+    n, m = effects.shape
+    if n > _FEW_UNKNOWNS:
+        system = aslinearoperator(effects) @ moves
+        step, _, _, left, *_ = lsqr(system, target, atol=1e-7, btol=1e-7, iter_lim=400)
+        if left <= 1e-3 * np.linalg.norm(target) or n * m > _DENSE_ENTRIES:
+            return step
+    system = moves.rmatmat(effects.T.toarray()).T
+    if n <= _FEW_UNKNOWNS:
+        return linalg.lstsq(system, target, 1e-8, lapack_driver="gelsy")[0]
+    gram = system @ system.T  # Far cheaper, and later steps make up for the digits that it loses.
+    gram[np.diag_indices(n)] += 1e-14 * gram.diagonal().max()
+    try:
+        return linalg.cho_solve(linalg.cho_factor(gram), target) @ system
+    except linalg.LinAlgError:
+        return step

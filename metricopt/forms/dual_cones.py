@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from metricopt._support.checks import Array
 from metricopt.geometry.psd import balanced_eigh
-
-_LARGEST_TURN = 45  # The order of a PSD block up to which `moves` follows its curvature.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,35 +74,47 @@ class DualCones:
             sizes[at] = _triangle(np.outer(roots, roots))
         return sizes
 
-    def moves(self, y: Array) -> sparse.csr_array:
-        """W such that y + W x leaves the cones only to second order, for x of length below one."""
+    def moves(self, y: Array) -> LinearOperator:
+        """W such that y + W x leaves the cones only to second order, for x of length below one.
+
+        It is never formed, since a cone's block is dense.
+        """
         sizes = self.magnitudes(y)
-        blocks = [(at, _along_boundary(sizes[at], *edge)) for at, *edge in self._edges(y)]
-        blocks += [
-            (at[None], _turning(_matrix(y[at]))[None])
-            for at in self.psd
-            if len(at) <= _LARGEST_TURN * (_LARGEST_TURN + 1) // 2
-        ]
-        rows, columns, values = [np.arange(len(y))], [np.arange(len(y))], [sizes]
-        for at, block in blocks:
-            sizes[at] = 0
-            rows.append(np.broadcast_to(at[:, :, None], block.shape).ravel())
-            columns.append(np.broadcast_to(at[:, None, :], block.shape).ravel())
-            values.append(block.ravel())
-        entries = np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))
-        return sparse.csr_array(entries, shape=(len(y), len(y)))
+        edges = [(at, _held(sizes[at], *edge)) for at, *edge in self._edges(y) if len(at)]
+        orders = {len(at) for at in self.psd}
+        groups = (np.array([at for at in self.psd if len(at) == each]) for each in orders)
+        turns = [(at, _frames(y[at])) for at in groups]
+        for at, (_, weights) in turns:
+            sizes[at] = weights
+
+        def along_boundary(X: Array) -> Array:
+            for at, normal in edges:
+                X[at] -= normal[:, :, None] * (normal[:, None, :] @ X[at])
+            return X
+
+        def forward(X: Array) -> Array:
+            X = sizes[:, None] * along_boundary(X.reshape(len(y), -1).astype(float))
+            for at, (V, _) in turns:
+                X[at] = _congruent(V, X[at])
+            return X
+
+        def backward(X: Array) -> Array:
+            X = X.reshape(len(y), -1).astype(float)
+            for at, (V, _) in turns:
+                X[at] = _congruent(V.swapaxes(1, 2), X[at])
+            return along_boundary(sizes[:, None] * X)
+
+        return LinearOperator((len(y), len(y)), forward, backward, forward, float, backward)
 
     def _edges(self, y: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For cones that one inequality g >= 0 defines: the positions, g, and its gradient."""
         for at in self.second_order:
-            if at.shape[1] <= _LARGEST_TURN**2:
-                t, x = y[at[:, :1]], y[at[:, 1:]]
-                length = np.linalg.norm(x, axis=1, keepdims=True)
-                yield at, (t - length)[:, 0], np.hstack([np.ones_like(t), -x / length])
+            t, x = y[at[:, :1]], y[at[:, 1:]]
+            length = np.linalg.norm(x, axis=1, keepdims=True)
+            yield at, (t - length)[:, 0], np.hstack([np.ones_like(t), -x / length])
         for at in self.rotated:
-            if at.shape[1] <= _LARGEST_TURN**2:
-                u, v, z = y[at[:, :1]], y[at[:, 1:2]], y[at[:, 2:]]
-                yield at, (u * v)[:, 0] - (z**2).sum(axis=1) / 2, np.hstack([v, u, -z])
+            u, v, z = y[at[:, :1]], y[at[:, 1:2]], y[at[:, 2:]]
+            yield at, (u * v)[:, 0] - (z**2).sum(axis=1) / 2, np.hstack([v, u, -z])
         u, v, w = y[self.exponential].T
         ratio = np.log(-u / w)
         gradient = np.column_stack([ratio, np.ones_like(u), -u / w])
@@ -115,22 +125,30 @@ class DualCones:
             yield at, (reach - np.abs(z))[:, 0], np.hstack([reach * powers / w, -np.sign(z)])
 
 
-def _along_boundary(sizes: Array, room: Array, gradient: Array) -> Array:
+def _held(sizes: Array, room: Array, gradient: Array) -> Array:
+    """The normal of each cone's boundary: of length one on it, and zero well inside."""
     normal = np.nan_to_num(gradient * sizes, posinf=0, neginf=0)
     length = np.linalg.norm(normal, axis=1).clip(1e-150)
-    normal /= length[:, None]
-    held = 1 - np.nan_to_num(room / length).clip(0, 1)
-    across = held[:, None, None] * normal[:, :, None] * normal[:, None, :]
-    return sizes[:, :, None] * (np.eye(sizes.shape[1]) - across)
+    return normal * (np.sqrt(1 - np.nan_to_num(room / length).clip(0, 1)) / length)[:, None]
 
 
-def _turning(Y: Array) -> Array:
-    """Each eigenvalue may change in proportion to itself, and each eigenvector may turn."""
-    values, vectors, s = balanced_eigh(Y)
-    V, (i, j) = vectors * (s * (np.diag(Y) > 0))[:, None], np.triu_indices(len(Y))
-    products = V[i][:, i] * V[j][:, j] + V[i][:, j] * V[j][:, i]
-    copies = np.where(i == j, np.sqrt(0.5), 1.0)
-    return products * copies[:, None] * (copies * np.maximum(values[i], values[j]).clip(0))
+def _frames(triangles: Array) -> tuple[Array, Array]:
+    """Each block's eigenvectors, and how far each entry may move in that basis.
+
+    An eigenvalue may change in proportion to itself, and an eigenvector may turn.
+    """
+    frames, weights = [], []
+    for Y in _matrix(triangles):
+        (values, vectors, s), (i, j) = balanced_eigh(Y), np.triu_indices(len(Y))
+        frames.append(vectors * (s * (np.diag(Y) > 0))[:, None])
+        weights.append(np.maximum(values[i], values[j]).clip(0))
+    return np.array(frames), np.array(weights)
+
+
+def _congruent(V: Array, triangles: Array) -> Array:
+    """V S V' for each block, and each column S of its (entries, columns) array."""
+    S = _matrix(np.moveaxis(triangles, -1, 0))
+    return np.moveaxis(_triangle(V @ S @ V.swapaxes(1, 2)), 0, -1)
 
 
 def _inside_exponential(u: Array, v: Array, w: Array) -> Array:
@@ -143,13 +161,13 @@ def _inside_exponential(u: Array, v: Array, w: Array) -> Array:
 
 
 def _matrix(triangle: Array) -> Array:
-    k = int(np.sqrt(2 * len(triangle)))
+    k = int(np.sqrt(2 * triangle.shape[-1]))
     i, j = np.triu_indices(k)
-    Y = np.zeros((k, k))
-    Y[i, j] = Y[j, i] = triangle * np.where(i == j, 1.0, np.sqrt(0.5))
+    Y = np.zeros((*triangle.shape[:-1], k, k))
+    Y[..., i, j] = Y[..., j, i] = triangle * np.where(i == j, 1.0, np.sqrt(0.5))
     return Y
 
 
 def _triangle(Y: Array) -> Array:
-    i, j = np.triu_indices(len(Y))
-    return Y[i, j] * np.where(i == j, 1.0, np.sqrt(2))
+    i, j = np.triu_indices(Y.shape[-1])
+    return Y[..., i, j] * np.where(i == j, 1.0, np.sqrt(2))
