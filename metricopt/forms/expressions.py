@@ -169,7 +169,11 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
         bound, least = np.where(stated > 0, np.minimum(bound, stated), bound), 1e-6
     sizes = np.maximum(bound, least * added(answer))
     if not constant.all():
-        sizes = np.where(constant != 0, sizes, added(answer) + added(typical()))
+        usual = added(typical())
+        if not usual.all() and isinstance(constraint, _ROWS) and constraint.expr.is_affine():
+            # A symmetric value adds nothing to X == X.T, but its upper half does.
+            usual = np.where(usual > 0, usual, added(_upper(answer)) + added(_upper(typical())))
+        sizes = np.where(constant != 0, sizes, added(answer) + usual)
     if isinstance(constraint, cp.constraints.PSD):
         S = value_of(constraint.expr)
         sizes = np.maximum(sizes.reshape(S.shape), np.abs(S))
@@ -185,6 +189,10 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
     return float(
         np.max(broken / (sizes if isinstance(constraint, _ROWS) else sizes.max()).clip(1e-300))
     )
+
+
+def _upper(values: Values) -> Values:
+    return {each: np.triu(v) if v.ndim > 1 else v for each, v in values.items()}
 
 
 def broken_by(constraint: cp.Constraint) -> Array:

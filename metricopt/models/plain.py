@@ -89,7 +89,7 @@ class PlainProblem(Model[ProgramSolution]):
             solution, certificate=replace(own, objective=-own.objective, bound=-own.bound)
         )
 
-    def certify(
+    def certify(  # type: ignore[override]
         self, *, tol: float | None = None, time_limit: float | None = _SECONDS, **answer: Any
     ) -> Certificate:
         """As ``mo.certify``, of the variables given by name or else of what the problem holds."""

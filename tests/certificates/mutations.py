@@ -17,6 +17,7 @@ TESTS = [
     "tests/models/test_own_parts.py",
     *(f"tests/certificates/test_{name}.py" for name in ("repairs", "invariance", "hard_cases")),
     "tests/certificates/test_written_units.py",
+    "tests/models/test_plain.py",
 ]
 EDITS = [
     ("certificates/certificate.py", "if not value <= self.tol}", "if value > self.tol}"),
@@ -31,6 +32,12 @@ EDITS = [
     ("certificates/gap.py", "if not 1e-12 < violation < _SMALL_FAULT:", "if True:"),
     ("certificates/gap.py", "min(floor, _REACH * float(nudged))", "floor"),
     ("certificates/program.py", "whitened=False", "whitened=True"),
+    ("certificates/program.py", "in structure_of(variable)]", "in ()]"),
+    (
+        "forms/expressions.py",
+        "breach_of(constraint, args, units).max()",
+        "(broken / sizes.max()).max()",
+    ),
     ("forms/conic.py", "(after < before) &", "(after < 0) &"),
     ("solvers/bridge.py", "if tries.over or not tries.may_rescale:", "if True:"),
     ("solvers/bridge.py", "units = units.near(conic, outcome.x)", "pass"),
