@@ -1,6 +1,7 @@
 """Optimality in any CVXPY problem, from its compiled form."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import cvxpy as cp
@@ -41,11 +42,24 @@ def conic_bounds(
             yield Bound(value + rest, False, doubt_of(defect, whitened=False), slack)
 
 
+def _terms_of(objective: cp.Expression) -> list[cp.Expression]:
+    """What it sums, without the constants."""
+    varying = without_constants(objective)
+    summed = isinstance(varying, cp.atoms.affine.add_expr.AddExpression)
+    return list(varying.args) if summed else [varying]
+
+
+def terms_by_variable(objective: cp.Expression) -> Mapping[cp.Variable, cp.Expression]:
+    """The sum of those that each variable is in, so that moving it need not evaluate the rest."""
+    sums: dict[cp.Variable, cp.Expression] = defaultdict(lambda: cp.Constant(0.0))
+    for term in _terms_of(objective):
+        for variable in term.variables():
+            sums[variable] = sums[variable] + term
+    return sums
+
+
 def standing_in(problem: cp.Problem, answer: Values) -> Standing:
-    varying = without_constants(problem.objective.expr)
-    terms = (
-        varying.args if isinstance(varying, cp.atoms.affine.add_expr.AddExpression) else [varying]
-    )
+    terms = _terms_of(problem.objective.expr)
 
     def terms_at(share: float) -> Array:
         with assigned({variable: share * value for variable, value in answer.items()}):
@@ -70,20 +84,40 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
 
     size = max(size, _ROUNDING * np.abs(np.nan_to_num(own, posinf=0, neginf=0)).sum())
 
-    @cache
-    def typical() -> Values:
-        with assigned(answer):
-            return {
-                each: typical_value(each, varying, size, problem.constraints) for each in answer
-            }
-
     checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
-    with assigned(answer):
-        violation = max((violation_of(each, answer, typical) for each in checked), default=0.0)
-        whole = float(value_of(problem.objective.expr))
+    checked += [each for variable in answer for each in structure_of(variable)]
+    violation = max(violations_in(problem, answer, size, checked), default=0.0)
     violation = max([violation, *(off_pattern(*each) for each in answer.items())])
+    with assigned(answer):
+        whole = float(value_of(problem.objective.expr))
     constant = np.nan_to_num(whole - own.sum())
     return Standing(own.sum(), constant, size, charged(violation, size, scaling))
+
+
+def structure_of(variable: cp.Variable) -> list[cp.Constraint]:
+    """What its attributes require, but its ``domain`` leaves out."""
+    if variable.attributes["diag"]:
+        return [variable == cp.diag(cp.diag(variable))]
+    if any(variable.attributes[key] for key in ("symmetric", "PSD", "NSD")):
+        return [variable == (variable.T if variable.ndim == 2 else cp.swapaxes(variable, -1, -2))]
+    return []
+
+
+def violations_in(
+    problem: cp.Problem, answer: Values, size: float, constraints: Sequence[cp.Constraint]
+) -> list[float]:
+    """Of each of these constraints, where the objective has this size."""
+
+    @cache
+    def typical() -> Values:
+        terms = terms_by_variable(problem.objective.expr)
+        with assigned(answer):
+            return {
+                each: typical_value(each, terms[each], size, problem.constraints) for each in answer
+            }
+
+    with assigned(answer):
+        return [violation_of(each, answer, typical) for each in constraints]
 
 
 def certify_program(
@@ -96,8 +130,9 @@ def certify_program(
         slack = np.array([slack_of(*pair) for pair in pairs])
 
     def bounds() -> Iterator[Bound]:
-        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
+        # First, since a solver's noise in the multipliers would fail a constant objective.
         if without_constants(problem.objective.expr).is_nonneg():
             yield Bound(0.0, True, 0.0, np.zeros(1))
+        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
 
     return certify_gap(standing, bounds(), tol)

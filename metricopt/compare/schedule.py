@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import cvxpy as cp
 from tqdm import tqdm
 
 from metricopt._support import checks
@@ -13,6 +14,7 @@ from metricopt.compare.results import Comparison, Suite
 from metricopt.compare.runs import Entrant, SolverRun, as_released, merged, with_history
 from metricopt.errors import InputError, UnsupportedSolverError
 from metricopt.models.model import Model, available_solvers
+from metricopt.models.plain import PlainProblem
 from metricopt.solvers.policy import as_solver, is_auto
 
 _LIMITS: dict[str, Callable[[Any, str], object]] = {
@@ -79,9 +81,11 @@ def compare_solvers(
 
 
 def _as_model(problem: object) -> Model[Any]:
+    if isinstance(problem, cp.Problem):
+        return PlainProblem(problem)
     if not isinstance(problem, Model):
         raise InputError(
-            "model must be a metricopt model, or a dict or list of them, not "
+            "model must be a metricopt model or a cp.Problem, or a dict or list of them, not "
             f"{type(problem).__name__}."
         )
     return problem

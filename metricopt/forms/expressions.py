@@ -19,6 +19,7 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.expressions.leaf import Leaf
 
 from metricopt._support.checks import Array
+from metricopt.forms.breaches import CURVED, breach_of
 from metricopt.forms.units import crossing
 from metricopt.pieces.operand import unit_of
 
@@ -145,7 +146,7 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
     A row without one is relative to what each variable adds to it, at the answer and at the
     ``typical`` values. Variables hold the answer.
     """
-    broken = _broken(constraint)
+    broken = broken_by(constraint)
     if not np.any(broken):
         return 0.0
     if not np.isfinite(broken).all():
@@ -168,19 +169,33 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
         bound, least = np.where(stated > 0, np.minimum(bound, stated), bound), 1e-6
     sizes = np.maximum(bound, least * added(answer))
     if not constant.all():
-        sizes = np.where(constant != 0, sizes, added(answer) + added(typical()))
+        usual = added(typical())
+        if not usual.all() and isinstance(constraint, _ROWS) and constraint.expr.is_affine():
+            # A symmetric value adds nothing to X == X.T, but its upper half does.
+            usual = np.where(usual > 0, usual, added(_upper(answer)) + added(_upper(typical())))
+        sizes = np.where(constant != 0, sizes, added(answer) + usual)
     if isinstance(constraint, cp.constraints.PSD):
         S = value_of(constraint.expr)
         sizes = np.maximum(sizes.reshape(S.shape), np.abs(S))
         s = np.sqrt(np.diagonal(sizes, axis1=-2, axis2=-1)).clip(1e-100)
         S = (S + S.swapaxes(-1, -2)) / (2 * s[..., :, None] * s[..., None, :])
         return max(0.0, -float(np.linalg.eigvalsh(S).min()))
+    if isinstance(constraint, CURVED):
+        args = [value_of(arg) for arg in constraint.args]
+        sizes = np.maximum(sizes, np.abs(excess_of(constraint)))
+        parts = np.split(sizes, np.cumsum([arg.size for arg in args[:-1]]))
+        units = [part.reshape(arg.shape) for part, arg in zip(parts, args, strict=True)]
+        return float(breach_of(constraint, args, units).max())
     return float(
         np.max(broken / (sizes if isinstance(constraint, _ROWS) else sizes.max()).clip(1e-300))
     )
 
 
-def _broken(constraint: cp.Constraint) -> Array:
+def _upper(values: Values) -> Values:
+    return {each: np.triu(v) if v.ndim > 1 else v for each, v in values.items()}
+
+
+def broken_by(constraint: cp.Constraint) -> Array:
     """Zero only if the constraint certainly holds."""
     rows = excess_of(constraint)
     if isinstance(constraint, _ROWS):
@@ -188,22 +203,10 @@ def _broken(constraint: cp.Constraint) -> Array:
         return np.abs(rows) if equality else np.maximum(rows, 0)
     if isinstance(constraint, cp.constraints.PSD) or not np.isfinite(rows).all():
         return np.abs(rows).max() + 0 * rows
-    if isinstance(constraint, cp.constraints.ExpCone):
-        return _outside_exponential(*(value_of(arg) for arg in constraint.args))
-    if isinstance(constraint, cp.constraints.PowCone3D):
-        x, y, z = (value_of(arg) for arg in constraint.args)
-        power = constraint.alpha.value
-        shortfall = np.abs(z) - x.clip(0) ** power * y.clip(0) ** (1 - power)
-        return np.maximum(shortfall, -np.minimum(x, y)).clip(0)
+    if isinstance(constraint, CURVED):
+        args = [value_of(arg) for arg in constraint.args]
+        return breach_of(constraint, args, [np.ones(arg.shape) for arg in args])
     return np.abs(np.asarray(constraint.residual, dtype=float))
-
-
-def _outside_exponential(x: Array, y: Array, z: Array) -> Array:
-    """For y exp(x / y) <= z: the shortest of moving z, moving x, and moving to the face y = 0."""
-    face = np.maximum(x, 0) + np.abs(y) + np.maximum(-z, 0)
-    along_z = np.where(y > 0, y * np.exp(x / y) - z, np.inf)
-    along_x = np.where((y > 0) & (z > 0), x - y * np.log(z / y), np.inf)
-    return np.min([face, along_z, along_x], axis=0).clip(0)
 
 
 def slack_of(constraint: cp.Constraint, dual: object) -> float:
@@ -212,6 +215,9 @@ def slack_of(constraint: cp.Constraint, dual: object) -> float:
         room = -excess_of(constraint)
     elif isinstance(constraint, cp.constraints.PSD):
         room = value_of(constraint.expr)
+    elif isinstance(constraint, CURVED) and isinstance(dual, list):  # One for each argument.
+        room = excess_of(constraint)
+        dual = None if any(each is None for each in dual) else np.hstack([*map(np.ravel, dual)])
     else:
         return 0.0
     room = np.where(np.isposinf(room), 0, room)

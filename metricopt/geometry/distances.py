@@ -119,21 +119,34 @@ class Distances(LinearMap):
 
     def outer_sum(self, multipliers: Array, scale: Array) -> OuterSum:
         values, sizes = self.shares(multipliers), self.shares(multipliers, True)
-        if len(sizes) * self.d <= _FEW:
+        if len(sizes) * self.d <= _FEW / 8:
             return OuterSum(self._kept, values, sizes)
         used = np.flatnonzero(sizes)
         if len(used) <= 8 * self.d or not np.isfinite(sizes).all():
             return OuterSum(self._listed(used), values[used], sizes[used])
-        if not self._are_few:
-            graph, Q = self._graph[0], self._white.Q
-            sums = (Q.T @ graph.pulled(each, Q) for each in (values, sizes))
-            terms, rounding = self._white.outer_sum(*sums, graph.degrees(sizes).max())  # type: ignore[call-arg,arg-type]
-            if rounding < 1e-11:  # Otherwise the pairs hardly see some direction of the points.
-                return terms
+        terms, rounding = self._summed(values, sizes)
+        if rounding < 1e-11:  # Otherwise the sums hardly see some direction, and would lose it.
+            return terms
         sides = (1.0, values), (-1.0, -values), (0.0, sizes - np.abs(values))
         roots = [(sign, self._root(shares)) for sign, shares in sides]
         parts = [OuterSum(R, np.full(len(R), sign), np.ones(len(R))) for sign, R in roots]
         return OuterSum.stack(parts, self.d)
+
+    def _summed(self, values: Array, sizes: Array) -> tuple[OuterSum, float]:
+        """From the matrices that the values and the sizes add up to."""
+        if self._are_few:
+            V = self._kept * np.sqrt(sizes)[:, None]
+            unsigned = V.T @ V
+            s = np.sqrt(np.diag(unsigned))
+            seen, units = np.ix_(s > 0, s > 0), np.outer(s[s > 0], s[s > 0])
+            same = np.array_equal(values, sizes)
+            signed = unsigned if same else (self._kept.T * values) @ self._kept
+            return OuterSum.within(
+                signed[seen] / units, unsigned[seen] / units, 8.0, np.diag(s)[s > 0]
+            )
+        graph, white = self._graph[0], self._white
+        signed, unsigned = (white.Q.T @ graph.pulled(each, white.Q) for each in (values, sizes))
+        return OuterSum.within(signed, unsigned, graph.degrees(sizes).max(), white.back)
 
     def _root(self, shares: Array) -> Array:
         """Of the sum of the outer products that have positive shares."""

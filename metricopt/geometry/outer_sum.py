@@ -37,6 +37,25 @@ class OuterSum:
         return cls(vectors.T * s, values, np.abs(values))
 
     @classmethod
+    def within(
+        cls, signed: Array, unsigned: Array, largest: float, back: Array
+    ) -> tuple["OuterSum", float]:
+        """Just below back' signed back, with the largest share of a size that is rounding.
+
+        ``unsigned`` is the same sum had nothing cancelled, and ``largest`` bounds the numbers that
+        were added in both.
+        """
+        sizes, axes = np.linalg.eigh(symmetric_part(unsigned))
+        rounding = 1e-15 * largest + 1e-300
+        sizes = sizes.clip(0) + rounding
+        values, vectors = 1 - 2 * rounding / sizes, (axes * np.sqrt(sizes)).T @ back
+        if signed is not unsigned:
+            half = axes / np.sqrt(sizes)
+            values, turn = np.linalg.eigh(half.T @ signed @ half - np.diag(rounding / sizes))
+            vectors = turn.T @ vectors
+        return cls(vectors, values, np.ones(len(values))), rounding / sizes.min(initial=np.inf)
+
+    @classmethod
     def stack(cls, parts: Sequence["OuterSum"], d: int) -> "OuterSum":
         return cls(
             np.vstack([np.empty((0, d)), *(part.vectors for part in parts)]),

@@ -9,8 +9,6 @@ from scipy import sparse
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.geometry.frame import ROUNDING, principal_axes
-from metricopt.geometry.outer_sum import OuterSum
-from metricopt.geometry.psd import symmetric_part
 
 
 def blocks_of_differences(X: Array, pairs: Array) -> Iterator[tuple[slice, Array]]:
@@ -100,17 +98,3 @@ class WhiteRows:
             self.back[:, seen] = (axes[:, kept] * lengths[kept]).T * s
             basis[:, seen] = (axes[:, kept] / lengths[kept]).T / s
             self.Q = X @ basis.T
-
-    def outer_sum(self, signed: Array, unsigned: Array, degree: float) -> tuple[OuterSum, float]:
-        """Q' L Q as a sum just below it, and the largest share of a size that is rounding.
-
-        It is given for the Laplacians L of the weights and of their sizes. ``degree`` is the
-        largest sum of sizes at one row, which bounds the rounding in both.
-        """
-        sizes, axes = np.linalg.eigh(symmetric_part(unsigned))
-        rounding = 1e-15 * degree + 1e-300
-        sizes = sizes.clip(0) + rounding
-        half = axes / np.sqrt(sizes)
-        values, turn = np.linalg.eigh(half.T @ signed @ half - np.diag(rounding / sizes))
-        vectors = turn.T @ (axes * np.sqrt(sizes)).T @ self.back
-        return OuterSum(vectors, values, np.ones(len(values))), rounding / sizes.min(initial=np.inf)

@@ -37,7 +37,7 @@ class Oracle(Piece):
         self.d, self.name, self.function = d, name, function
         self._gradient, self._prox = gradient, prox
         self.smooth, self.n_multipliers = gradient is not None, 2 * d * d
-        self._latest: tuple[Array, float] | None = None
+        self._latest: dict[bytes, float] = {}  # CVXPY is slow to evaluate.
 
     def through(self, lift: Lift) -> "Oracle":
         lifted = copy(self)
@@ -52,14 +52,15 @@ class Oracle(Piece):
 
     def at(self, M: Array) -> float:
         """Infinite outside its domain."""
-        if self._latest is None or not np.array_equal(self._latest[0], M):
+        if (key := M.tobytes()) not in self._latest:
             try:
                 with np.errstate(all="ignore"):
                     value = float(np.sum(self.function(cp.Constant(M)).value)) - self.constant
             except (np.linalg.LinAlgError, ValueError):
                 value = np.inf
-            self._latest = M, value if np.isfinite(value) else np.inf
-        return self._latest[1]
+            self._latest = dict(list(self._latest.items())[-7:])
+            self._latest[key] = value if np.isfinite(value) else np.inf
+        return self._latest[key]
 
     def gradient(self, M: Array) -> Array:
         """NaN outside its domain."""

@@ -149,8 +149,8 @@ class Sloped(Envelope):
     def accept(self) -> None:
         self._latest = getattr(self, "_trial", None)
 
-    def exact(self, point: Point) -> float:
-        return self.piece.value(point.A)
+    def soften(self, point: Point, softness: float, size: float) -> None:
+        self._latest = None  # So that the sum does not drift.
 
     def multipliers(self, point: Point) -> Array:
-        return np.ravel(self.piece.slope_near(self.piece.seen(point.A)))
+        return np.ravel(self._trial[:2])

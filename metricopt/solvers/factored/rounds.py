@@ -41,16 +41,24 @@ class Rounds:
         else:
             self.tune(slopes)
 
+    def _size(self) -> float:
+        sizes = self.objective.magnitudes(self.descent.point)
+        floor = 1e-3 * self.form.objective.resolution or 1e-9 * self.form.units.level
+        return max(abs(sizes.sum()), 1e-3 * np.abs(sizes).sum(), floor)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the point has left the size and trace that its room was chosen for."""
+        ratios = self._size() / self.size, max(self.descent.point.trace, 1e-3) / self.descent.trace
+        return bool(np.abs(np.log(ratios)).max() > 0.2)
+
     def restart(self, kept: float = 0.3) -> None:
         """With new widths and room, from the same point.
 
         Far from feasible an objective's value says little, so a share of the size is ``kept``.
         """
         descent, point, objective = self.descent, self.descent.point, self.objective
-        sizes = objective.magnitudes(point)
-        floor = 1e-3 * self.form.objective.resolution or 1e-9 * self.form.units.level
-        floor = max(floor, kept * self.size * bool(self.form.restrictions))
-        self.size = max(abs(sizes.sum()), 1e-3 * np.abs(sizes).sum(), floor)
+        self.size = max(self._size(), kept * self.size * bool(self.form.restrictions))
         descent.trace, descent.noise = max(point.trace, 1e-3), 1e-15 * self.size
         descent.room = 0.0 if self.curved else 0.4 * self.goal * self.size / descent.trace
         objective.soften(point, self.softness, self.size)

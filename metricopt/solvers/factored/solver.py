@@ -52,7 +52,7 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
         solved = steep <= max(4 * outer, wanted) or not moved
         if not solved and since < _ROUND and (objective.is_anchored or not due):
             continue
-        close = solved and outer <= 0.5 * rounds.goal
+        close = solved and outer <= 0.5 * rounds.goal and not rounds.is_stale
         if not moved or close and looked >= rounds.patience / 4 or due:
             slopes, looked = objective.slopes(descent.point), 0
             inner = rounds.inner_gap(slopes) if close or rounds.curved else np.inf
@@ -70,7 +70,11 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
         if solved and not close and before / 2 < outer > objective.missed / rounds.size:
             rounds.softness = max(rounds.softness / 2, 1e-4)
         before, since = outer, 0
-        if outer > 0.4 * rounds.goal or objective.missed > 0.3 * rounds.goal * rounds.size:
+        if (
+            rounds.is_stale
+            or outer > 0.4 * rounds.goal
+            or objective.missed > 0.3 * rounds.goal * rounds.size
+        ):
             objective.settle(descent.point)
             rounds.restart()
     return rounds.candidate(n_iter)

@@ -64,7 +64,11 @@ def smooth(seed):
     fresh = iter([problem(mo.Logistic(X, pairs)) for _ in range(5)])
     first, certificate = harness.timed(lambda: next(fresh).certify(A=solution.A), 5)
     assert certificate and not certificate.bound_solver
-    return {"solve": built_in, "own / built in": own / built_in, "certify / solve": first / built_in}
+    return {
+        "solve": built_in,
+        "own / built in": own / built_in,
+        "certify / solve": first / built_in,
+    }
 
 
 if __name__ == "__main__":
