@@ -1,5 +1,6 @@
 """Certifying an answer without solving again."""
 
+import numpy as np
 import pytest
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
