@@ -62,6 +62,7 @@ from metricopt.terms.penalties import (
     Trace,
 )
 from metricopt.terms.published_losses import Collapse, LogSumExp, SimilarityHinge, SVMCost
+from metricopt.terms.softmax import Softmax
 from metricopt.terms.stack import MetricVariable
 from metricopt.terms.structures import Bases, BlockDiagonal
 
@@ -129,6 +130,7 @@ __all__ = [
     "SVRML",
     "SimilarityHinge",
     "SoftBounds",
+    "Softmax",
     "Solution",
     "Solver",
     "SolverError",

@@ -12,7 +12,7 @@ from metricopt._support.limits import row_blocks
 from metricopt.geometry.frame import Frame, compressed
 from metricopt.geometry.linear_map import LinearMap
 from metricopt.geometry.outer_sum import OuterSum
-from metricopt.geometry.pair_graph import PairGraph, WhiteRows, blocks_of_differences, centred
+from metricopt.geometry.pair_graph import PairGraph, blocks_of_differences, centred, whitening
 from metricopt.geometry.psd import symmetric_part
 
 _FEW = 2**18  # Up to so many numbers, the differences are simply kept.
@@ -95,8 +95,9 @@ class Distances(LinearMap):
         return PairGraph(len(self.points), self.pairs), centred(self.points)
 
     @cached_property
-    def _white(self) -> WhiteRows:
-        return WhiteRows(self.points)
+    def _white(self) -> tuple[Array, Array]:
+        basis, back = whitening(X := self._graph[1])
+        return X @ basis, back
 
     def __call__(self, A: Array) -> Array:
         if self._are_few:
@@ -144,9 +145,9 @@ class Distances(LinearMap):
             return OuterSum.within(
                 signed[seen] / units, unsigned[seen] / units, 8.0, np.diag(s)[s > 0]
             )
-        graph, white = self._graph[0], self._white
-        signed, unsigned = (white.Q.T @ graph.pulled(each, white.Q) for each in (values, sizes))
-        return OuterSum.within(signed, unsigned, graph.degrees(sizes).max(), white.back)
+        graph, (Q, back) = self._graph[0], self._white
+        signed, unsigned = (Q.T @ graph.pulled(each, Q) for each in (values, sizes))
+        return OuterSum.within(signed, unsigned, graph.degrees(sizes).max(), back)
 
     def _root(self, shares: Array) -> Array:
         """Of the sum of the outer products that have positive shares."""

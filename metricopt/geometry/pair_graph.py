@@ -85,16 +85,14 @@ class PairGraph:
         return found
 
 
-class WhiteRows:
-    """Centred rows as ``Q @ back``, where Q has orthonormal columns."""
-
-    def __init__(self, X: Array) -> None:
-        X = centred(X)
-        self.back, self.Q = np.empty((0, X.shape[1])), X[:, :0]
-        if (seen := X.any(axis=0)).any():
-            lengths, axes, s = principal_axes(X if seen.all() else X[:, seen])
-            kept = lengths >= ROUNDING
-            self.back, basis = np.zeros((2, np.count_nonzero(kept), len(seen)))
-            self.back[:, seen] = (axes[:, kept] * lengths[kept]).T * s
-            basis[:, seen] = (axes[:, kept] / lengths[kept]).T / s
-            self.Q = X @ basis.T
+def whitening(root: Array) -> tuple[Array, Array]:
+    """``basis`` and ``back``: rows with this root's scatter, times ``basis``, have orthonormal
+    columns, and those times ``back`` are the rows again."""
+    if not (seen := root.any(axis=0)).any():
+        return np.empty((len(seen), 0)), np.empty((0, len(seen)))
+    lengths, axes, s = principal_axes(root if seen.all() else root[:, seen])
+    kept = lengths >= ROUNDING
+    basis, back = np.zeros((2, np.count_nonzero(kept), len(seen)))
+    basis[:, seen] = (axes[:, kept] / lengths[kept]).T / s
+    back[:, seen] = (axes[:, kept] * lengths[kept]).T * s
+    return basis.T, back

@@ -96,7 +96,8 @@ class Composition:
         order = 0 if frame.pattern is None else max(map(len, frame.blocks), default=0)
         order *= order > 1 or frame.order == 1
         order = max([order, *(part.piece.cone_order for part in total.parts)])
-        rows = total.n_multipliers + sum(each.size for each in self.written.constraints)
+        rows = sum(part.piece.n_rows for part in total.parts)
+        rows += sum(each.size for each in self.written.constraints)
         linear = not order and not self.written and all(_is_linear(p.piece) for p in total.parts)
         return Size(frame.n_coordinates, rows, order, linear)
 

@@ -87,6 +87,11 @@ class Piece(ABC):
     cone_order: int = 0  # Of a PSD cone that its CVXPY form adds.
     smooth: bool = False  # Whether `tangent` is its only minorant wherever it is finite.
 
+    @property
+    def n_rows(self) -> int:
+        """The dense rows of its CVXPY form."""
+        return self.n_multipliers
+
     @abstractmethod
     def value(self, A: Array) -> float: ...
 

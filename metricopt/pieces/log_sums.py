@@ -51,12 +51,7 @@ class LogSums(Piece):
         return value, self.map.adjoint(self.row_weights * shares)
 
     def _total(self, z: cp.Expression) -> cp.Expression:
-        sizes = np.bincount(self.group)
-        groups = ((np.flatnonzero(sizes == size), np.arange(size)) for size in np.unique(sizes))
-        return sum(
-            self.weights[own] @ cp.log_sum_exp(z[self.starts[own, None] + steps], axis=1)
-            for own, steps in groups
-        )
+        return self.weights @ log_sums(z, self.starts)
 
     def expression(self, A: Operand) -> cp.Expression:
         return self._total(A.apply(self.map) + self.offset)
@@ -95,3 +90,11 @@ class LogSums(Piece):
 
     def spread(self) -> Array:
         return self.map.spread()
+
+
+def log_sums(z: cp.Expression, starts: Array) -> cp.Expression:
+    """log(sum(exp(z))) over each run. Those of one length share an atom, which compiles faster."""
+    sizes = np.diff(starts, append=z.size)
+    runs = (starts[sizes == size, None] + np.arange(size) for size in np.unique(sizes))
+    joined = cp.hstack([cp.log_sum_exp(z[each], axis=1) for each in runs])
+    return joined[np.argsort(np.argsort(sizes, kind="stable"))]

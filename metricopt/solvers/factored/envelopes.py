@@ -13,12 +13,15 @@ from metricopt.pieces.log_sums import LogSums
 from metricopt.pieces.oracle import Oracle
 from metricopt.pieces.root_gaps import RootGaps
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.softmax import SoftmaxSum, sweep
 from metricopt.solvers.factored.blocks import Block, Point
-from metricopt.solvers.factored.readers import WHOLE, Inner, LogVolume, Term, reader_of
+from metricopt.solvers.factored.readers import WHOLE, Coordinates, Inner, LogVolume, Term, reader_of
 
 
 class Envelope:
     """Of any smooth piece. All but `at` speak of the last point that was given to `at`."""
+
+    rounding = 0.0  # Of its value, beyond double precision's. Setting it to zero makes it so.
 
     def __init__(self, piece: Piece) -> None:
         self.piece = piece
@@ -154,3 +157,28 @@ class Sloped(Envelope):
 
     def multipliers(self, point: Point) -> Array:
         return np.ravel(self._trial[:2])
+
+
+class Rough(Envelope):
+    """Of a softmax in single precision, which is twice as fast, until that is too rough."""
+
+    piece: SoftmaxSum
+    rounding = 1e-6
+
+    def __init__(self, piece: SoftmaxSum, frame: Frame) -> None:
+        self.piece, self._frame = piece, frame
+        self._batches = [
+            b.on_rows((b.rows @ frame.basis).astype(np.float32)) for b in piece.batches
+        ]
+
+    def at(self, point: Point) -> float:
+        if not self.rounding:
+            return super().at(point)
+        self._value, self._S = sweep(self._batches, point.coordinates(self._frame))
+        return self._value
+
+    def terms(self, weight: float) -> Iterator[Term]:
+        if self.rounding:
+            yield Coordinates(), weight * self._S * self._frame.pattern
+        else:
+            yield from super().terms(weight)

@@ -20,6 +20,7 @@ from metricopt.pieces.restrictions import Inequalities, Limit, SpectrumBounds, Z
 from metricopt.pieces.root_gaps import RootGaps
 from metricopt.pieces.row_norms import RowNorms
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.softmax import SoftmaxSum
 from metricopt.solvers.factored import anchored, envelopes
 from metricopt.solvers.factored.blocks import Block, Free, Point
 from metricopt.solvers.factored.envelopes import Envelope
@@ -70,6 +71,8 @@ class Smoothed:
                 return envelopes.Mapped(piece, blocks)
             case Separable() | RowNorms():
                 return anchored.Kinks(piece, blocks)
+            case SoftmaxSum(lift=None) if units.white_frame.pattern is not None:
+                return envelopes.Rough(piece, units.white_frame)
             case RootGaps():
                 return envelopes.Roots(piece, blocks)
             case Inequalities():
@@ -122,6 +125,15 @@ class Smoothed:
     @property
     def missed(self) -> float:
         return sum(w * each.missed for w, each in self._active if hasattr(each, "missed"))
+
+    @property
+    def rounding(self) -> float:
+        return max([1e-15, *(each.rounding for _, each in self._active)])
+
+    def sharpen(self) -> None:
+        """Use double precision from now on."""
+        for _, each in self._active:
+            each.rounding = 0.0
 
     def accept(self) -> None:
         for _, each in self._active:

@@ -39,6 +39,17 @@ WHOLE = WholeMatrix()
 Term = tuple[Reader, Array]
 
 
+class Coordinates:
+    """Reads B, so its shares are a slope in B."""
+
+    def gradients(self, shares: Array, point: Point) -> list[Array]:
+        each = zip(point.each, self.slopes(shares, point), strict=True)
+        return [block.chain(S, x) for (block, x), S in each]
+
+    def slopes(self, shares: Array, point: Point) -> list[Array]:
+        return [block.part_of(shares) for block in point.blocks]
+
+
 class Inner:
     """Reads <G, A>."""
 

@@ -29,6 +29,8 @@ class Rounds:
             B = B + 1e-6 * np.vdot(B, frame.identity) * even
         point = Point(blocks, [block.root(block.part_of(B)) for block in blocks])
         self.objective = Smoothed(form, blocks)
+        if goal < 30 * self.objective.rounding or not self.curved:
+            self.objective.sharpen()
         self.descent = Descent(self.objective, point)
         self.objective.at(point)
         self.restart(1.0 if cold else 0.0)
@@ -59,7 +61,7 @@ class Rounds:
         """
         descent, point, objective = self.descent, self.descent.point, self.objective
         self.size = max(self._size(), kept * self.size * bool(self.form.restrictions))
-        descent.trace, descent.noise = max(point.trace, 1e-3), 1e-15 * self.size
+        descent.trace, descent.noise = max(point.trace, 1e-3), objective.rounding * self.size
         descent.room = 0.0 if self.curved else 0.4 * self.goal * self.size / descent.trace
         objective.soften(point, self.softness, self.size)
         descent.move(point)

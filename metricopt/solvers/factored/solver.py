@@ -66,6 +66,7 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
                     if (asked := asked + 1) > _MOST_ASKED or monitor.certifies(candidate):
                         return candidate
                     rounds.goal /= 2
+                    objective.sharpen()
                 rounds.restart()
         if solved and not close and before / 2 < outer > objective.missed / rounds.size:
             rounds.softness = max(rounds.softness / 2, 1e-4)

@@ -1,0 +1,156 @@
+"""The contrastive loss, in strips, so that no n x n array is built."""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt._support.limits import require_memory
+from metricopt.geometry.batches import Batch, scatter
+from metricopt.geometry.distances import Distances
+from metricopt.geometry.frame import Frame, compressed
+from metricopt.geometry.lift import Lift
+from metricopt.geometry.outer_sum import OuterSum
+from metricopt.geometry.pair_graph import whitening
+from metricopt.pieces.base import Growth, Minorant, Piece, Stated
+from metricopt.pieces.log_sums import log_sums
+from metricopt.pieces.operand import BYTES_PER_COEFFICIENT, Operand
+
+
+class SoftmaxSum(Piece):
+    """The sum over pairs (i, j) of weight * log(1 + sum(exp(q(i, j) - q(i, k)))).
+
+    A multiplier for each k would be too many. They are a share, and the point of a tangent.
+    """
+
+    smooth = never_negative = True
+    lift: Lift | None = None
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        self.batches, self.d = batches, batches[0].rows.shape[1]
+        self.n_multipliers, self._total = 1 + self.d**2, sum(b.weights.sum() for b in batches)
+        self.level = float(sum(b.weights.sum() * np.log(len(b.rows)) for b in batches))
+        self.resolution = float(min(b.weights.min() for b in batches))
+        self.n_cells = sum(len(np.unique(b.pairs[:, 0])) * len(b.rows) for b in batches)
+        self._values, self._tangents = dict[bytes, float](), dict[bytes, Minorant]()
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_cells
+
+    def through(self, lift: Lift) -> "SoftmaxSum":
+        lifted = copy(self)
+        lifted.lift = lift
+        return lifted
+
+    def seen(self, A: Array) -> Array:
+        return A if self.lift is None else self.lift(A)
+
+    def value(self, A: Array) -> float:
+        M = self.seen(A)
+        if (key := M.tobytes()) not in self._values:
+            strips = (strip for batch in self.batches for strip in batch.strips(M, False))
+            self._values = {key: sum(strip.value for strip in strips)}
+        return self._values[key]
+
+    def value_and_gradient(self, A: Array) -> tuple[float, Array]:
+        value, G = sweep(self.batches, self.seen(A))
+        return value, G if self.lift is None else self.lift.adjoint(G)
+
+    def tangent(self, A: Array) -> Array:
+        return np.append(1.0, self.seen(A))
+
+    def settled(self, multipliers: Array, A: Array) -> Array:
+        return self.tangent(A)
+
+    def limits(self) -> tuple[Array, Array]:
+        free = np.full(self.d**2, np.inf)
+        return np.append(0.0, -free), np.append(1.0, free)
+
+    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
+        if not multipliers[0]:
+            return Minorant.sum([], len(scale))
+        if (key := multipliers[1:].tobytes()) not in self._tangents:
+            self._tangents = {key: self._tangent_at(multipliers[1:].reshape(self.d, self.d))}
+        own = self._tangents[key].scaled(multipliers[0])
+        slope = own.slope if self.lift is None else self.lift.outer_sum(own.slope)
+        return Minorant(slope, own.constant, rounding=own.rounding)
+
+    def _tangent_at(self, M: Array) -> Minorant:
+        (basis, back), M = whitening(self._root), (M + M.T) / 2
+        constant, sums = 0.0, np.zeros((2, len(back), len(back)))
+        for batch in self.batches:
+            totals, *both = scatter(batch.strips(M, True), batch.rows @ basis, (-1.0, 1.0))
+            constant, sums = constant + totals[1], sums + both
+        if not np.isfinite(sums).all():
+            return Minorant(OuterSum.stack([], self.d), -np.inf)
+        # Each row's slopes add up to no more than all of them, and no white row is longer than one.
+        slope = OuterSum.within(sums[0], sums[1], min(4 * self._total, np.trace(sums[1])), back)[0]
+        return Minorant(slope, constant, rounding=10 * self.level)
+
+    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
+        return np.zeros((self.n_multipliers, frame.n_coordinates))
+
+    @cached_property
+    def _root(self) -> Array:
+        """Of the rows' scatter."""
+        root = np.empty((0, self.d))
+        for batch in self.batches:
+            root = compressed(np.vstack([root, batch.rows]))
+        return root
+
+    @cached_property
+    def _differences(self) -> Array:
+        """A root of the mean scatter of two rows' difference."""
+        root = self._root * np.sqrt(2 / sum(len(batch.rows) for batch in self.batches))
+        return root if self.lift is None else self.lift.root(root)
+
+    def growth(self, level: float, d: int) -> Growth:
+        return Growth([self._differences * np.sqrt(self._total / max(level, self.level))])
+
+    def spread(self) -> Array:
+        return (self._differences**2).sum(axis=0)
+
+    def charged(self, scale: Array) -> Array:
+        return self._differences
+
+    def expression(self, A: Operand) -> cp.Expression:
+        require_memory(
+            float(BYTES_PER_COEFFICIENT) * self.n_cells * (A.frame.n_coordinates + 20),
+            f"A CVXPY model of a softmax over {self.n_cells:,} distances",
+            'Use solver="FACTORED".',
+        )
+        total = cp.Constant(0.0)
+        for batch in self.batches:
+            negatives = batch.negatives()
+            maps = (
+                Distances.of(batch.rows, 1.0, batch.pairs),
+                Distances.of(batch.rows, -1.0, negatives),
+            )
+            near, far = (
+                A.apply(m if self.lift is None else self.lift.of_distances(m)) for m in maps
+            )
+            anchors, starts = np.unique(negatives[:, 0], return_index=True)
+            rivals = log_sums(far, starts)[np.searchsorted(anchors, batch.pairs[:, 0])]
+            total += batch.weights @ cp.logistic(near + rivals)
+        return total
+
+    def state(self, A: Operand, level: float) -> Stated:
+        def multipliers(factor: float) -> Array:
+            if A.B.value is None:
+                return np.full(self.n_multipliers, np.nan)
+            return self.tangent(A.frame.matrix(A.B.value))
+
+        return Stated(self.expression(A) / level, [], multipliers)
+
+
+def sweep(batches: Sequence[Batch], A: Array) -> tuple[float, Array]:
+    """The value and the gradient, in the precision of the batches' rows."""
+    value, G, A = 0.0, np.zeros(A.shape), A.astype(batches[0].rows.dtype, copy=False)
+    for batch in batches:
+        totals, own = scatter(batch.strips(A, False), batch.rows, (-1.0,))
+        value, G = value + totals[0], G + own
+    return value, G
