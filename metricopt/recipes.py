@@ -4,7 +4,7 @@ Each returns a `MetricProblem`, which ``with_terms`` extends. Below, q is a squa
 A, and LD = tr(A prior^-1) - log det A. The default prior is the identity.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from metricopt.errors import InputError, UnboundedError
 from metricopt.geometry.bases import triplet_directions
 from metricopt.geometry.psd import NULL, inverse_of_prior
 from metricopt.models.metric_problem import MetricProblem
+from metricopt.pieces.affine import Affine
 from metricopt.supervision import sampling
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
@@ -34,7 +35,7 @@ def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:
     cost. So is one in which they differ by under 3e-6 of the spread of the columns that it mixes.
     """
     X = supervised_rows(X, pairs, Pairs)
-    within = Pull(X, pairs, reduction="sum").piece(X.shape[1]).G
+    within = cast(Affine, Pull(X, pairs, reduction="sum").piece(X.shape[1])).G
     budget = Linear(_fill_null(within, X, len(pairs.similar))).named("similar distances")
     objective = Spread(X, pairs, reduction="sum")
     structure = "diagonal" if diagonal else "full"

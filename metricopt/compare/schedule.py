@@ -17,6 +17,7 @@ from metricopt.models.model import Model, available_solvers
 from metricopt.models.plain import PlainProblem
 from metricopt.solvers.policy import as_solver, is_auto
 
+Comparable = Model[Any] | cp.Problem
 _LIMITS: dict[str, Callable[[Any, str], object]] = {
     "tol": checks.number,
     "max_iter": checks.count,
@@ -25,7 +26,7 @@ _LIMITS: dict[str, Callable[[Any, str], object]] = {
 
 
 def compare_solvers(
-    model: Model[Any] | Mapping[str, Model[Any]] | Sequence[Model[Any]],
+    model: Comparable | Mapping[str, Comparable] | Sequence[Comparable],
     solvers: Iterable[object] | Mapping[str, object] | None = None,
     *,
     tol: float | None = None,
@@ -40,7 +41,7 @@ def compare_solvers(
 
     Parameters
     ----------
-    model : Model, or a dict or list of them
+    model : Model or cp.Problem, or a dict or list of them
     solvers : list of names or solver objects, default all that apply
         One that fails, times out or does not apply gets a row saying why. The keys of a dict name
         the rows, so that one solver can run under several ``options``.

@@ -101,7 +101,7 @@ class Statement:
 
 
 def _variable(frame: Frame) -> tuple[cp.Expression, list[cp.Constraint]]:
-    """B, and the constraints that keep it in the cone: one for each block, then one for `_alone`."""
+    """B, and the constraints that keep it in the cone: each block's, then that of `_alone`."""
     pattern, order = frame.pattern, frame.order
     if pattern is None:
         weights = cp.Variable(order, name="_w")

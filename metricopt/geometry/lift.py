@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -35,10 +36,10 @@ class Lift:
         return not others and weight == 1 and np.array_equal(T, np.eye(len(T)))
 
     def __call__(self, A: Array) -> Array:
-        return symmetric_part(sum(weight * (T @ A @ T.T) for weight, T in self.parts))
+        return symmetric_part(reduce(np.add, (weight * (T @ A @ T.T) for weight, T in self.parts)))
 
     def adjoint(self, G: Array) -> Array:
-        return symmetric_part(sum(weight * (T.T @ G @ T) for weight, T in self.parts))
+        return symmetric_part(reduce(np.add, (weight * (T.T @ G @ T) for weight, T in self.parts)))
 
     def outer_sum(self, inner: OuterSum) -> OuterSum:
         """`adjoint`, in factored form."""

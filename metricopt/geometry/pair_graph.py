@@ -88,11 +88,12 @@ class PairGraph:
 def whitening(root: Array) -> tuple[Array, Array]:
     """``basis`` and ``back``: rows with this root's scatter, times ``basis``, have orthonormal
     columns, and those times ``back`` are the rows again."""
-    if not (seen := root.any(axis=0)).any():
+    seen = np.asarray(root.any(axis=0))
+    if not seen.any():
         return np.empty((len(seen), 0)), np.empty((0, len(seen)))
     lengths, axes, s = principal_axes(root if seen.all() else root[:, seen])
     kept = lengths >= ROUNDING
-    basis, back = np.zeros((2, np.count_nonzero(kept), len(seen)))
+    basis, back = np.zeros((2, int(kept.sum()), len(seen)))
     basis[:, seen] = (axes[:, kept] / lengths[kept]).T / s
     back[:, seen] = (axes[:, kept] * lengths[kept]).T * s
     return basis.T, back

@@ -38,7 +38,7 @@ def placed_multipliers(composition: Composition, named: Mapping[str, object]) ->
 def implied_multipliers(
     composite: Composite, A: Array, weights: Array | None, known: Mapping[int, Array]
 ) -> Array:
-    """The tangents at A. Those that it leaves open make the slope vanish on its range, if any can."""
+    """The tangents at A. Those left open make the slope vanish on its range, if any can."""
     parts, first = composite.total.parts, len(composite.objective.parts)
     found = [np.array(part.piece.tangent(A)) for part in parts]
     open_ = [part.piece.undecided(A) & bool(part.weight) for part in parts]

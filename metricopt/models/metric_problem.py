@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -85,7 +86,7 @@ class MetricProblem(TermModel):
             return self.judge_matrix(tol, A, variables, basis_weights, dual, multipliers)
         answer = self.stacking.answer(A, variables, {"A": basis_weights}, "A")
         whole = self.judge_stacked(tol, answer, dual, multipliers)
-        own, duals = dict(whole.variables), dict(whole.multipliers)
+        own, duals = dict(whole.variables), dict[str, Any](whole.multipliers)
         return replace(
             MetricSolution(A=own.pop("A"), certificate=whole.certificate, dual=whole.dual),
             cone_multiplier=duals.pop("A >> 0", None),

@@ -128,14 +128,15 @@ class TermModel(ComposedModel):
         )
 
     def compiler(self) -> Compiler:
-        return (self._by_definition if self._inventory.has_oracles else super()).compiler()
+        return self._by_definition.compiler() if self._inventory.has_oracles else super().compiler()
 
     def against(self, evidence: Mapping[str, Any], *answer: Any) -> MetricSolution:
-        conic = self._inventory.has_oracles and "root" in evidence
-        if conic:
-            at, tol = answer
-            answer = self._by_definition.measured(at.given, at.basis_weights, at.variables), tol
-        return (self._by_definition if conic else super()).against(evidence, *answer)
+        if not (self._inventory.has_oracles and "root" in evidence):
+            return super().against(evidence, *answer)
+        (at, tol), conic = answer, self._by_definition
+        return conic.against(
+            evidence, conic.measured(at.given, at.basis_weights, at.variables), tol
+        )
 
     def explain(self, solution: Any) -> None:
         if self.stacking is not None:
@@ -143,7 +144,8 @@ class TermModel(ComposedModel):
             solution = MetricSolution(
                 A=found.A, variables=found.extras, certificate=solution.certificate
             )
-        (self._by_definition if self._inventory.has_oracles else super()).explain(solution)
+        explain = self._by_definition.explain if self._inventory.has_oracles else super().explain
+        explain(solution)
 
     def start_for(self, form: object, start: Candidate) -> Candidate:
         if self.stacking is None or isinstance(form, Whole):
@@ -223,7 +225,7 @@ class Problem(TermModel):
             dict(candidate.answer),
             {*self.stacking.names, *self._inventory.written.extra},
         )
-        if np.shape(answer.get("A")) == (self._inventory.d,) * 2:
+        if np.shape(answer.get("A", ())) == (self._inventory.d,) * 2:
             names.discard("A")  # A solver's: it holds all the variables.
         named = {name: answer.pop(name) for name in names & set(answer)}
         if answer or named:

@@ -179,7 +179,8 @@ SETTINGS = {
     ),
     "ECOS": _ECOS,
     "ECOS_BB": _ECOS,
-    "CVXOPT": Settings(_TOLS, ("maxiters",), salvage=("unknown",)),
+    # With less refinement, rounding in its linear systems stalls it short of a tolerance of 1e-6.
+    "CVXOPT": Settings(_TOLS, ("maxiters",), fixed={"refinement": 3}, salvage=("unknown",)),
     "GLPK": Settings(
         ("tol_bnd", "tol_dj"),
         ("it_lim",),

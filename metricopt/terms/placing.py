@@ -1,6 +1,7 @@
 """Terms and constraints on several variables, as ones on the matrix that stacks them."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import cvxpy as cp
 from cvxpy.expressions.leaf import Leaf
@@ -11,6 +12,8 @@ from metricopt.terms.base import Comparison, Sum, Term, as_term, exact_piece_at
 from metricopt.terms.constraint import Constraint, exact_restriction_at
 from metricopt.terms.stack import MetricVariable, Place, Stack, is_stackable
 from metricopt.terms.trust import inherits_piece
+
+Item = TypeVar("Item", Term, Constraint)
 
 
 def stacked_variables(items: Iterable[Term | Constraint], own: bool) -> list[cp.Variable]:
@@ -55,7 +58,7 @@ class Placing:
         own = self._checked(constraint)
         return Constraint(lambda A: self.substituted(own, A), constraint.name)
 
-    def _checked(self, item: Term | Constraint) -> Term | Constraint:
+    def _checked(self, item: Item) -> Item:
         loose = [leaf for leaf in item.leaves() if leaf.target is None and leaf.takes_matrix]
         if loose and self.default is None:
             raise InputError(

@@ -137,8 +137,8 @@ class Stacked(Full):
         pattern = np.zeros((held.order + len(rows),) * 2, dtype=bool)
         pattern[: held.order, : held.order] = held.pattern
         pattern[held.order :, held.order :] = self.free[np.ix_(rows, rows)]
-        bases = (held.basis, unit / s[rows]), (held.dual_basis, unit * s[rows])
-        return Frame(*map(np.hstack, bases), pattern, held.dropped)
+        basis = np.hstack([held.basis, unit / s[rows]])
+        return Frame(basis, np.hstack([held.dual_basis, unit * s[rows]]), pattern, held.dropped)
 
     def nearest(
         self, A: Array, weights: Array | None, scale: Array, allowed: Array

@@ -88,5 +88,5 @@ def _cases() -> Iterator[tuple[str, Model[Any]]]:
         yield f"MetricProblem, smooth, {case}", MetricProblem(3, loss)
         yield f"MetricProblem, smooth with a budget, {case}", MetricProblem(3, loss, budget)
     shared, own = MetricVariable(3, name="shared"), MetricVariable(3, structure="diagonal")
-    penalty = Frobenius().on(shared) + Trace().on(own)
-    yield "Problem, two matrices", Problem(SquaredHinge(X, pairs).on(shared + own) + 0.1 * penalty)
+    both = Frobenius().on(shared) + Trace().on(own)
+    yield "Problem, two matrices", Problem(SquaredHinge(X, pairs).on(shared + own) + 0.1 * both)

@@ -79,7 +79,7 @@ class WithFreeEntries(Semidefinite):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame)
         self._inner = Semidefinite(frame.take(~frame.free))
-        self._held, self._extra = (slice(self._inner.order),) * 2, np.count_nonzero(frame.free)
+        self._held, self._extra = (slice(self._inner.order),) * 2, int(frame.free.sum())
         self._size, self.order = self.order, max(self._inner.order, 1)
 
     def unpack(self, x: Array) -> Array:

@@ -41,9 +41,9 @@ _KINDS = (
 _FREE_TETHER = 1e-4
 
 
-def _spans(used: Array) -> list[slice]:
-    """Runs that cover the marked columns, and skip only long gaps."""
-    marked = np.flatnonzero(used)
+def _spans(M: Array) -> list[slice]:
+    """Runs that cover the columns that are not zero, and skip only long gaps."""
+    marked = np.flatnonzero(M.any(axis=0))
     runs = np.split(marked, np.flatnonzero(np.diff(marked) > 50) + 1)
     return [slice(run[0], run[-1] + 1) for run in runs if len(run)]
 
@@ -165,7 +165,7 @@ class _Path:
             own, root = each.derivatives(x, mu)
             gradient += own
             # A term on some of several matrices meets only their entries.
-            spans = _spans(root.any(axis=0)) if len(self.frame.blocks) > 1 else [slice(None)]
+            spans = _spans(root) if len(self.frame.blocks) > 1 else [slice(None)]
             for k, one in enumerate(spans):
                 H[one, one] += root[:, one].T @ root[:, one]
                 for other in spans[:k]:
@@ -193,7 +193,7 @@ class _Path:
         slope = self.c @ step + mu * np.vdot(self.tether, change)
         rises = [each.along(x, step, mu) for each in self.summands.values()]
         pull = _FREE_TETHER * mu * step * cone.free
-        rises.append(lambda t: t * pull @ (x + t * step / 2))
+        rises.append(lambda t: float(t * pull @ (x + t * step / 2)))
 
         def rise(t: float) -> float:
             return (

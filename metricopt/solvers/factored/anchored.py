@@ -50,7 +50,9 @@ class Kinks(Mapped):
 
 
 class WorkingSet(Kinks):
-    """Of implied hinges. It lists those that are active or nearly so, and looks again each round."""
+    """Of implied hinges. It lists those that are active or nearly so, afresh each round."""
+
+    _z: Array
 
     def __init__(self, implied: ImpliedHinges, blocks: Sequence[Block]) -> None:
         self._implied, self._rows = implied, Rows(implied.rows, blocks, True)

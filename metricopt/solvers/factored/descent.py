@@ -17,6 +17,10 @@ from metricopt.solvers.factored.objective import Smoothed
 _MEMORY = 12
 
 
+def _length(x: Array) -> float:
+    return float(np.linalg.norm(x))
+
+
 class Descent:
     def __init__(self, objective: Smoothed, point: Point) -> None:
         self.objective, self.point = objective, point
@@ -45,7 +49,7 @@ class Descent:
     def stationarity(self) -> float:
         """About what the gradient could still gain, over a move of the point's own size."""
         parts = zip(self.point.parts, self.point.split(self.gradient), strict=True)
-        return sum(np.linalg.norm(g) * max(np.linalg.norm(x), 0.03) for x, g in parts) / 2
+        return sum(_length(g) * max(_length(x), 0.03) for x, g in parts) / 2
 
     def _preconditioned(self, vector: Array) -> Array:
         each = zip(self.point.blocks, self.point.split(vector), strict=True)
@@ -58,7 +62,7 @@ class Descent:
             q -= shares[-1] * y
         q = self._preconditioned(q)
         if not self._memory:
-            reach = 0.3 * max(np.linalg.norm(joined(self.point.parts)), 0.03)
+            reach = 0.3 * max(_length(joined(self.point.parts)), 0.03)
             return q * min(1, reach / np.linalg.norm(q).clip(1e-300))
         _, y, product = self._memory[-1]
         q *= product / (y @ self._preconditioned(y))
@@ -96,11 +100,11 @@ class Descent:
             S, steps = S - tilt * block.identity, [np.zeros_like(each) for each in point.parts]
             step = self._rng.standard_normal(x.shape)
             if isinstance(block, Free):
-                step = (step + step.T) * block.frame.pattern
+                step = (step + step.T) * np.asarray(block.frame.pattern)
             else:
                 step *= np.linalg.norm(x, axis=0) if x.ndim == 2 else x
                 block.damping = float(np.linalg.norm(S)) / np.sqrt(len(S)) + tilt + 1e-300
-            size = max(np.linalg.norm(x), 0.03 * isinstance(block, Free))
+            size = max(_length(x), 0.03 * isinstance(block, Free))
             steps[position] = step = step * (0.02 * size / np.linalg.norm(step).clip(1e-300))
             if step.any() and np.isfinite(self._value(trial := point.moved(joined(steps)))):
                 rise = np.vdot(step, point.split(self._gradient(trial) - self.gradient)[position])
@@ -137,7 +141,9 @@ class Descent:
         else:
             self.move(point)
             return
-        remembered, _ = list(self._memory), self._memory.clear()
+        remembered = list(self._memory)
+        self._memory.clear()
         for s, y, _ in remembered:
-            self._remember(*(joined(widened(point.split(each), 0.0)) for each in (s, y)))  # type: ignore[call-arg]
+            s, y = (joined(widened(point.split(each), 0.0)) for each in (s, y))
+            self._remember(s, y)
         self.move(trial, value)

@@ -166,7 +166,7 @@ class Rough(Envelope):
     rounding = 1e-6
 
     def __init__(self, piece: SoftmaxSum, frame: Frame) -> None:
-        self.piece, self._frame = piece, frame
+        self.piece, self._frame, self._pattern = piece, frame, np.asarray(frame.pattern)
         self._batches = [
             b.on_rows((b.rows @ frame.basis).astype(np.float32)) for b in piece.batches
         ]
@@ -179,6 +179,6 @@ class Rough(Envelope):
 
     def terms(self, weight: float) -> Iterator[Term]:
         if self.rounding:
-            yield Coordinates(), weight * self._S * self._frame.pattern
+            yield Coordinates(), weight * self._S * self._pattern
         else:
             yield from super().terms(weight)

@@ -42,7 +42,7 @@ class Smoothed:
 
     def __init__(self, form: Composite, blocks: Sequence[Block]) -> None:
         self.form, self._blocks = form, blocks
-        # Unlisted hinges need evidence that names them, and squared distances that are not negative.
+        # Unlisted hinges need evidence that names them, and squared distances of one sign.
         unlisted = form.audit is None and not any(isinstance(each, Free) for each in blocks)
         self._all = [
             self._envelope(part.piece, unlisted) if part.weight else None
@@ -85,8 +85,8 @@ class Smoothed:
                 return self._envelope(piece.inner.through(Lift([(1.0, np.diag(1 / piece.units))])))  # type: ignore[arg-type]
             case Limit():
                 parts = piece.excess.parts
-                inner = [(p.weight, self._envelope(p.piece) if p.weight else None) for p in parts]
-                return anchored.Limited(piece, inner)
+                each = [(p.weight, self._envelope(p.piece) if p.weight else None) for p in parts]
+                return anchored.Limited(piece, each)
         return Envelope(piece)
 
     @property

@@ -105,10 +105,10 @@ class Rows:
     """Points in each block's coordinates, to share among the maps on them."""
 
     def __init__(self, points: Array, blocks: Sequence[Block], paired: bool) -> None:
-        self.seen, self.each = [], []
+        self.seen, self.each = list[Array](), list[Array]()
         for block in blocks:
             own = points[:, used := block.frame.basis.any(axis=1)]
-            self.seen.append(own.any(axis=1))
+            self.seen.append(np.asarray(own.any(axis=1)))
             self.each.append((centred(own) if paired else own) @ block.frame.basis[used])
 
 

@@ -1,5 +1,7 @@
 """The state of a solve between rounds of descent, and its distance from a certificate."""
 
+from typing import Any
+
 import numpy as np
 
 from metricopt._support.checks import Array
@@ -122,4 +124,6 @@ class Rounds:
     def candidate(self, n_iter: int) -> Candidate:
         point = self.descent.point
         answer = self.frame.answer(point.coordinates(self.frame))
-        return Candidate(**answer, dual=self.objective.evidence(point), n_iter=n_iter)
+        return Candidate(
+            **dict[str, Any](answer), dual=self.objective.evidence(point), n_iter=n_iter
+        )
