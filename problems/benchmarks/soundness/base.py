@@ -1,5 +1,6 @@
 """What every generated case offers the judge."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,7 +82,9 @@ class Case:
 
 def is_finite(answer):
     """Whether the variable, which is the first keyword, can be scored without overflow."""
-    return bool((np.abs(next(iter(answer.values()))) < 1e100).all())
+    first = next(iter(answer.values()))
+    arrays = first.values() if isinstance(first, Mapping) else [first]
+    return all((np.abs(each) < 1e100).all() for each in arrays)
 
 
 def log_uniform(rng, low, high, size=None):

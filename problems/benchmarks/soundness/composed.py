@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from problems.benchmarks.soundness import cones, own, parts, terms
 from problems.benchmarks.soundness.base import INFEASIBLE, UNBOUNDED, log_uniform, pick
 from problems.benchmarks.soundness.matrix_case import MatrixCase
@@ -60,6 +62,20 @@ def with_own(rng):
     else:
         case.extra = own.draw_extra(rng, case.table)
     return replace(case, built_in=False, details=f"own {kind}")
+
+
+def with_oracle(rng):
+    case = well_posed(rng)
+    case.terms.append(log_uniform(rng, 1e-2, 3) * own.draw_oracle(rng, case.table))
+    return replace(case, built_in=False, details="own oracle")
+
+
+def with_softmax(rng):
+    case = well_posed(rng)
+    table = case.table
+    similar = table.pairs.near[np.equal(*table.labels[table.pairs.near].T)]
+    case.terms.append(log_uniform(rng, 0.1, 10) * terms.softmax(table.X, similar, table.labels))
+    return replace(case, details="softmax")
 
 
 def infeasible(rng):

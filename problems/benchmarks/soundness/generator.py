@@ -3,6 +3,7 @@
 import numpy as np
 
 from problems.benchmarks.soundness import composed, planted, programs, prox, recipes, simplex, svr
+from problems.benchmarks.soundness.split import split
 
 DISGUISED = {
     composed.well_posed: 24,
@@ -22,13 +23,20 @@ PERCENT = {
     svr.landmark: 10,
     simplex.simplex: 7,
 }
+# These go by the seed, so that adding one leaves the cases of other seeds as they are.
+BY_REMAINDER = {
+    17: composed.with_oracle,
+    18: composed.with_softmax,
+    19: programs.program,
+    38: split,
+    39: programs.program,
+}
 
 
 def case(seed):
     rng = np.random.default_rng(seed)
     draw = rng.choice(list(PERCENT), p=np.array(list(PERCENT.values())) / 100)
-    if seed % 20 == 19:
-        draw = programs.program
+    draw = BY_REMAINDER.get(seed % 40, draw)
     with np.errstate(all="ignore"):
         drawn = draw(rng)
     if draw in DISGUISED:

@@ -82,7 +82,7 @@ class MatrixCase(Case):
         size = max(abs(values.sum()), 1e-3 * np.abs(values).sum(), *floors)
         return Score(values.sum(), errors.sum(), size)
 
-    def _roots(self, A):
+    def roots(self, A):
         """The square root of each diagonal entry's size, in the data's units."""
         if self.V is not None:
             return np.full(len(A), np.sqrt(max(np.linalg.norm(self.V), np.linalg.norm(A))))
@@ -93,7 +93,7 @@ class MatrixCase(Case):
         return np.sqrt(sizes)
 
     def violations(self, answer):
-        A, roots = answer["A"], self._roots(answer["A"])
+        A, roots = answer["A"], self.roots(answer["A"])
         nearest = self.cone.projections(A, roots, answer.get("basis_weights"))
         found = [(min((np.abs(A - P) / np.outer(roots, roots)).max() for P in nearest), "the cone")]
         found += [(np.subtract(*each.excess(A)), each.name) for each in self.constraints]
@@ -106,7 +106,7 @@ class MatrixCase(Case):
 
     def repairs(self, answer):
         A = (answer["A"] + answer["A"].T) / 2
-        roots, own = self._roots(A), np.sqrt(np.abs(A.diagonal()))
+        roots, own = self.roots(A), np.sqrt(np.abs(A.diagonal()))
         own = np.maximum(own, 1e-30 * roots)
         points = self.cone.projections(A, own, answer.get("basis_weights"))
         if not (np.abs(A - points[-1]) <= 1e3 * ROUNDING * np.outer(own, own)).all():
@@ -144,7 +144,7 @@ class MatrixCase(Case):
         stretch, kept = np.ones(d), np.ones(d)
         stretch[rng.integers(d)] += nudge(rng)
         kept[rng.integers(d)] = 0
-        roots = self._roots(A)
+        roots = self.roots(A)
         if rng.random() < 0.5 and A.diagonal().min() > 0:  # A may be far below the data's size.
             roots = np.sqrt(A.diagonal())
         lowest = np.linalg.eigh(A / np.outer(roots, roots))[1][:, 0] * roots

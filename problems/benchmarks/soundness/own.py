@@ -50,6 +50,32 @@ def draw_term(rng, table):
     return Term(f"own {name}", formula, lambda s: mo.Term(expression, name), rescalable=False)
 
 
+def draw_oracle(rng, table):
+    """A weighted distance from a prior, with a gradient if it is squared, or else with a prox."""
+    squares, prior = table.squares, draw_definite(rng, table.d) / table.d
+
+    def shrunk(V, step):
+        gaps = V - prior / squares
+        return prior / squares + np.sign(gaps) * np.maximum(np.abs(gaps) - step * squares, 0)
+
+    power, atom, oracle = pick(
+        rng,
+        [
+            (2, cp.sum_squares, {"gradient": lambda A: 2 * squares * (A * squares - prior)}),
+            (1, lambda M: cp.sum(cp.abs(M)), {"prox": shrunk}),
+        ],
+    )
+
+    def formula(A):
+        value = (np.abs(A * squares - prior) ** power).sum()
+        return value, ROUNDING * (magnitudes(A) * squares).sum()
+
+    def state(s):
+        return mo.Term(lambda A: atom(cp.multiply(squares, A) - prior), "own", **oracle)
+
+    return Term(f"own with a {next(iter(oracle))}", formula, state, rescalable=False)
+
+
 def draw_constraint(rng, table, interior):
     term = draw_term(rng, table)
     bound = term(interior) * rng.uniform(1.2, 3)

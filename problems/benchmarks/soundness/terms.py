@@ -127,6 +127,25 @@ def loss(name, X, supervision, weights=None, reduction="mean", **options):
     return Term(label, formula, state, floor=1e-3 * margin * shares.mean(), linear=name == "Pull")
 
 
+def softmax(X, similar, labels):
+    i, j = similar.T
+    V = (X[i, None] - X).reshape(-1, X.shape[1])
+
+    def cost(q, doubt):
+        z = (q + doubt)[np.arange(len(i)), j, None] - (q - doubt)
+        z = np.where(labels[i, None] != labels, z, -np.inf)
+        return np.logaddexp(0, np.logaddexp.reduce(z, axis=1)).mean()
+
+    def formula(A):
+        q, error = (each.reshape(len(i), -1) for each in distances(V, A))
+        return cost(q, 0), cost(q, error) - cost(q, -error) + ROUNDING
+
+    def state(s):
+        return mo.Softmax(X / s, mo.Pairs(similar, n_samples=len(X)), groups=labels)
+
+    return Term("Softmax", formula, state, floor=1e-3 / len(i))
+
+
 def linear(G, name="Linear"):
     def formula(A):
         return (G * A).sum(), ROUNDING * (np.abs(G) * magnitudes(A)).sum()
