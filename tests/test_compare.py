@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pytest
 
@@ -182,3 +183,13 @@ def test_the_curve_of_a_run_that_finished_in_time_is_not_cut_short(clock):
     delays = [0, 11]
     [row] = mo.compare_solvers([prox()], [Tiring()], time_limit=10, history=True)
     assert row.ok and row.solution.history[-1].iteration == row.solution.n_iter
+
+
+def test_a_plain_cvxpy_problem_is_compared_in_its_own_sense_and_left_alone():
+    x, c = cp.Variable(3), np.array([1.0, 2.0, 3.0])
+    problem = cp.Problem(cp.Maximize(c @ x), [cp.norm(x) <= 2])
+    solvers = {"full": "CLARABEL", "cut": "SCS", "no cones": "OSQP"}
+    table = mo.compare_solvers(problem, solvers, options={"cut": {"max_iter": 5}})
+    assert [row.status for row in table] == ["certified", "not certified", "not applicable"]
+    assert table["full"].solution.objective == pytest.approx(2 * np.linalg.norm(c), rel=1e-6)
+    assert x.value is None and problem.status is None

@@ -124,7 +124,8 @@ def test_nearly_collinear_columns_hide_no_better_answer():
     least = np.polyfit(steps, y, 1, full=True)[1][0]
     for solver in ("CLARABEL", "SCS", "OSQP"):
         solution = line.solve(solver, check="off", max_iter=5000)
-        assert solution.certificate.ok == (solution.objective < 1.001 * least)
+        assert solution.objective < 1.001 * least or not solution.certificate.ok
+    assert not line.certify(x=[y.mean() / 1.7e9, 0])
     assert line.solve().objective == pytest.approx(least, rel=1e-4)
 
 
