@@ -60,6 +60,8 @@ class Certificate(Tabular):
         give one. Empty if none was.
     faults : tuple of Fault
         From ``mo.certify``: the constraints and variables that fail it, and by how much.
+    near_zero : bool
+        Whether the gap passes only as noise around an optimum that cannot be told from zero.
     """
 
     residuals: Mapping[str, float]
@@ -69,6 +71,7 @@ class Certificate(Tabular):
     proven: bool = False
     bound_solver: str = ""
     faults: tuple[Fault, ...] = ()
+    near_zero: bool = False
 
     def __post_init__(self) -> None:
         keys = [*(key for key in CONDITIONS if key in self.residuals), *self.residuals]
@@ -108,6 +111,7 @@ class Certificate(Tabular):
         ]
         basis = "proven bound" if self.proven else "bound not proven: judged by the residuals alone"
         source = f"; {self.bound_solver} was run for the bound" * bool(self.bound_solver)
+        source += "; the optimum is zero to the answer's last digits" * self.near_zero
         title = f"Certificate: {'optimal' if self.ok else 'NOT optimal'} ({basis}{source})"
         tables = [Table(title, ("condition", "residual", "tolerance", ""), rows)]
         if self.faults:
@@ -121,6 +125,11 @@ def has_bound(certificate: Certificate) -> bool:
     """Whether its ``bound`` is proven, or is an estimate from multipliers that pass."""
     passing = "dual_feasibility" not in certificate.failures
     return bool(np.isfinite(certificate.bound)) and (certificate.proven or passing)
+
+
+def is_final(certificate: Certificate) -> bool:
+    """Whether it passes, and no better bound could show that the objective is more than noise."""
+    return certificate.ok and not certificate.near_zero
 
 
 def describe_failures(certificate: Certificate) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import ratio
-from metricopt.certificates.gap import Standing, charged, size_of
+from metricopt.certificates.gap import NUDGE, Scale, Standing, charged, is_noise, reach_of
 from metricopt.forms.composite import Composite
 from metricopt.forms.written import Written
 from metricopt.geometry.psd import symmetric_part
@@ -36,7 +36,7 @@ def measure(
 ) -> Measured:
     """Everything is evaluated at the matrix that was given, not at the nearest feasible one.
 
-    ``floor`` is what the objective's terms imply for `size_of`, if anything. ``least_size`` holds
+    ``floor`` is what the objective's terms imply for a `Scale`, if anything. ``least_size`` holds
     whatever the answer is.
     """
     objective, units = composite.objective, composite.units
@@ -66,19 +66,36 @@ def measure(
     def added(step: Array) -> float:
         return objective.value(A + step) - float(weights @ own)
 
+    def terms_at(B: Array) -> Array:
+        found = weights * [part.piece.value(B) if part.weight else 0.0 for part in parts]
+        return np.append(found, written.values(written.varying, B, variables) if written else [])
+
+    def broken(B: Array, size: float) -> float:
+        violations = [0.0, *(each.violation(B, probe) for each in composite.restrictions)]
+        if written:
+            violations.append(written.violation(B, variables, probe, size))
+        return float(np.max(violations))
+
+    def vanishes_at(B: Array) -> bool:
+        at = terms_at(B)
+        nearby = (1 + NUDGE) * B, (1 - NUDGE) * B, B + NUDGE * np.diag(np.diag(B))
+        return is_noise(magnitudes + at - terms_at(A), (terms_at(C) - at for C in nearby))
+
+    def noise() -> float:
+        if np.abs(magnitudes).sum() >= floor:
+            return 0.0
+        live = np.abs(np.diag(A)) > NUDGE * np.diag(probe)
+        tidy = A * np.outer(live, live)
+        if vanishes_at(A) or not live.all() and vanishes_at(tidy) and broken(tidy, floor) <= NUDGE:
+            return min(floor, reach_of((scaling(NUDGE), scaling(-NUDGE), added(NUDGE * probe))))
+        return 0.0
+
     extent = min(1.0, float((np.abs(A) / np.outer(units.scale, units.scale)).max()))
-    probe = np.diag(extent * units.scale**2)
-    size = size_of(
-        magnitudes,
-        floor or 1e-6 * units.level * extent,
-        lambda share: (scaling(share), scaling(-share), added(share * probe)),
-    )
-    size = max(size, least_size)
-    violations = [0.0, *(each.violation(A, probe) for each in composite.restrictions)]
-    if written:
-        violations.append(written.violation(A, variables, probe, size))
-    violations = [charged(float(np.max(violations)), size, scaling), distance]
+    probe, floor = np.diag(extent * units.scale**2), floor or 1e-6 * units.level * extent
+    scale = Scale.of(magnitudes, noise, least_size)
+    size = scale.size
+    violations = [charged(broken(A, size), size, scaling), distance]
     if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
         violations.append(ratio(abs(change_at(nearest)), size))
-    standing = Standing(value, float(constant), size, float(np.max(violations)))
+    standing = Standing(value, float(constant), scale, float(np.max(violations)))
     return Measured(given, A, basis_weights, variables, values, standing)

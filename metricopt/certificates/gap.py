@@ -6,39 +6,81 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.certificates.certificate import Certificate, ratio
+from metricopt.certificates.certificate import Certificate, is_final, ratio
 from metricopt.forms.bound import Bound
 
-_NUDGE, _REACH = 1e-7, 100.0
+NUDGE = 1e-7  # A share of an answer that its last digits hold.
+_REACH, _ROUNDING = 100.0, 1e-5  # Of a floor: over a nudge, and the share that is only rounding.
 _SMALL_FAULT = 1e-3
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a gap is relative to: the objective's ``height``, from a zero that no constant moves.
+
+    At an optimum of zero that means nothing, and ``floor`` stands in. ``least`` always holds.
+    """
+
+    height: float
+    floor: float = 0.0
+    least: float = 0.0
+
+    @classmethod
+    def of(cls, magnitudes: Array, noise: Callable[[], float], least: float = 0.0) -> "Scale":
+        """``noise`` is the floor if every term vanishes, and zero if not."""
+        magnitudes = magnitudes[np.isfinite(magnitudes)]
+        height, parts = float(magnitudes.sum()), float(np.abs(magnitudes).sum())
+        cancelled = _REACH * NUDGE * parts * (abs(height) <= NUDGE * parts)
+        return cls(height, max(cancelled, noise()), least)
+
+    @property
+    def size(self) -> float:
+        return max(abs(self.height), self.floor, self.least)
+
+    @property
+    def strict(self) -> float:
+        """With only as much of the floor as rounding needs."""
+        return max(abs(self.height), _ROUNDING * self.floor, self.least)
+
+    def size_beside(self, gap: float, slack: Array) -> float:
+        """Without the floor, if a bound this far below shows that the optimum is not zero."""
+        rounding = 1e-4 * _ROUNDING * self.floor
+        bought = -1.1 * slack.clip(max=0).sum()  # By breaking constraints.
+        if self.height - gap <= rounding and self.height + bought >= -rounding:
+            return self.size
+        return self.strict
 
 
 @dataclass(frozen=True)
 class Standing:
     """An answer's own numbers.
 
-    The objective is ``value + constant``. Bounds and ``size``, which gaps are relative to, leave
-    the constant out, so that it cannot change a verdict.
+    The objective is ``value + constant``. Bounds and ``scale`` leave the constant out, so that it
+    cannot change a verdict.
     """
 
     value: float
     constant: float
-    size: float
+    scale: Scale
     violation: float
 
+    @property
+    def size(self) -> float:
+        return self.scale.size
 
-def size_of(magnitudes: Array, floor: float, changes: Callable[[float], Iterable[float]]) -> float:
-    """Of an objective. Where its terms cancel or vanish, a relative gap means nothing.
 
-    The size is then ``floor``, but never so large that it excuses more than an error in the
-    answer's last digits would. ``changes`` are the objective's, when the answer moves by a share.
+def is_noise(values: Array, nudged: Iterable[Array]) -> bool:
+    """Whether every term's value is within what a nudge of the answer changes it by.
+
+    Each must be: the noise in a heavy term would hide the whole of a light one.
     """
-    magnitudes = magnitudes[np.isfinite(magnitudes)]
-    size = float(max(abs(magnitudes.sum()), 1e-3 * np.abs(magnitudes).sum()))
-    if floor <= size:
-        return size
-    nudged = np.abs(np.nan_to_num([*changes(_NUDGE)], posinf=0, neginf=0)).max()
-    return max(size, min(floor, _REACH * float(nudged)))
+    changes = np.abs(np.nan_to_num([*nudged], posinf=0, neginf=0)).max(axis=0)
+    return bool((np.abs(values) <= changes).all())
+
+
+def reach_of(changes: Iterable[float]) -> float:
+    """The largest floor that excuses no more than these changes from a nudge do."""
+    return _REACH * float(np.abs(np.nan_to_num([*changes], posinf=0, neginf=0)).max())
 
 
 def charged(violation: float, size: float, change: Callable[[float], float]) -> float:
@@ -58,18 +100,19 @@ def certify_gap(standing: Standing, bounds: Iterable[Bound], tol: float) -> Cert
     """By the first of the bounds that the answer meets or, if it meets none, by the best."""
     best, certificate = Bound(), _against(standing, Bound(), tol)
     for bound in bounds:
-        if best.proven and not bound.value > best.value:
+        if best.proven and not bound.value >= best.value:
             continue  # A weaker bound must not excuse an answer that lies below a proven one.
-        if (bound.doubt <= tol, bound.value) > (best.doubt <= tol, best.value):
+        if (bound.doubt <= tol, bound.value) >= (best.doubt <= tol, best.value):
             best, certificate = bound, _against(standing, bound, tol)
-            if certificate.ok:
+            if is_final(certificate):
                 break
     return certificate
 
 
 def _against(standing: Standing, bound: Bound, tol: float) -> Certificate:
     """The gap is the multipliers' slack, plus how far the answer is from minimising with them."""
-    gap, size = standing.value - bound.value, standing.size
+    gap = standing.value - bound.value
+    size = standing.scale.size_beside(gap, bound.slack)
     residuals = {
         "primal_feasibility": standing.violation,
         "dual_feasibility": bound.doubt,
@@ -79,4 +122,5 @@ def _against(standing: Standing, bound: Bound, tol: float) -> Certificate:
     }
     residuals = {key: np.inf if np.isnan(value) else value for key, value in residuals.items()}
     numbers = standing.value + standing.constant, bound.value + standing.constant
-    return Certificate(residuals, tol, *numbers, bound.proven)
+    near_zero = bool(tol * standing.scale.strict < abs(gap) <= tol * size)
+    return Certificate(residuals, tol, *numbers, bound.proven, near_zero=near_zero)

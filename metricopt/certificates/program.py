@@ -9,7 +9,15 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.certificates.certificate import Certificate
-from metricopt.certificates.gap import Standing, certify_gap, charged, size_of
+from metricopt.certificates.gap import (
+    NUDGE,
+    Scale,
+    Standing,
+    certify_gap,
+    charged,
+    is_noise,
+    reach_of,
+)
 from metricopt.forms.bound import Bound, doubt_of
 from metricopt.forms.compiled import Compiler
 from metricopt.forms.expressions import (
@@ -49,6 +57,15 @@ def _terms_of(objective: cp.Expression) -> list[cp.Expression]:
     return list(varying.args) if summed else [varying]
 
 
+def _rows_of(term: cp.Expression) -> list[cp.Expression]:
+    """What it sums or takes a norm of. They may be weighted as unevenly as terms are."""
+    if isinstance(term, cp.norm1 | cp.norm_inf | cp.Pnorm | cp.quad_over_lin):
+        return _rows_of(term.args[0])
+    if term.is_affine() or not isinstance(term, cp.atoms.affine.affine_atom.AffAtom):
+        return [term]
+    return [row for arg in term.args if not arg.is_constant() for row in _rows_of(arg)]
+
+
 def terms_by_variable(objective: cp.Expression) -> Mapping[cp.Variable, cp.Expression]:
     """The sum of those that each variable is in, so that moving it need not evaluate the rest."""
     sums: dict[cp.Variable, cp.Expression] = defaultdict(lambda: cp.Constant(0.0))
@@ -60,6 +77,9 @@ def terms_by_variable(objective: cp.Expression) -> Mapping[cp.Variable, cp.Expre
 
 def standing_in(problem: cp.Problem, answer: Values) -> Standing:
     terms = _terms_of(problem.objective.expr)
+
+    checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
+    checked += [each for variable in answer for each in structure_of(variable)]
 
     def terms_at(share: float) -> Array:
         with assigned({variable: share * value for variable, value in answer.items()}):
@@ -76,22 +96,40 @@ def standing_in(problem: cp.Problem, answer: Values) -> Standing:
         for k in np.flatnonzero(variation < np.abs(own)):
             variation[k] = max(variation[k], 4 * relief_of(terms[k]))
     floors = np.minimum(at_zero, variation)
-    size = size_of(
-        own.clip(-variation, variation),
-        1e-5 * min(floors[floors > 0], default=0.0),
-        lambda share: [np.abs(terms_at(1 + step) - own).sum() for step in (share, -share)],
-    )
+    floor, magnitudes = 1e-5 * min(floors[floors > 0], default=0.0), own.clip(-variation, variation)
 
-    size = max(size, _ROUNDING * np.abs(np.nan_to_num(own, posinf=0, neginf=0)).sum())
+    def vanishes_at(point: Values) -> bool:
+        rows = [row for term in terms for row in _rows_of(term)]
 
-    checked = with_domains(problem.constraints, [problem.objective.expr, *answer])
-    checked += [each for variable in answer for each in structure_of(variable)]
+        def rows_at(share: float) -> Array:
+            with assigned({variable: share * value for variable, value in point.items()}):
+                return np.concatenate([value_of(row).ravel() for row in rows])
+
+        at = rows_at(1.0)
+        return is_noise(at, (rows_at(1 + step) - at for step in (NUDGE, -NUDGE)))
+
+    def noise() -> float:
+        if np.abs(magnitudes).sum() >= floor:
+            return 0.0
+        faint = NUDGE * max(np.abs(value).max() for value in answer.values())
+        tidy = {each: value * (np.abs(value) > faint) for each, value in answer.items()}
+        if vanishes_at(answer) or (
+            vanishes_at(tidy)
+            and max(violations_in(problem, tidy, floor, checked), default=0.0) <= NUDGE
+        ):
+            steps = NUDGE, -NUDGE
+            return min(floor, reach_of(np.abs(terms_at(1 + step) - own).sum() for step in steps))
+        return 0.0
+
+    rounding = _ROUNDING * np.abs(np.nan_to_num(own, posinf=0, neginf=0)).sum()
+    scale = Scale.of(magnitudes, noise, rounding)
+    size = scale.size
     violation = max(violations_in(problem, answer, size, checked), default=0.0)
     violation = max([violation, *(off_pattern(*each) for each in answer.items())])
     with assigned(answer):
         whole = float(value_of(problem.objective.expr))
     constant = np.nan_to_num(whole - own.sum())
-    return Standing(own.sum(), constant, size, charged(violation, size, scaling))
+    return Standing(own.sum(), constant, scale, charged(violation, size, scaling))
 
 
 def structure_of(variable: cp.Variable) -> list[cp.Constraint]:
@@ -130,9 +168,11 @@ def certify_program(
         slack = np.array([slack_of(*pair) for pair in pairs])
 
     def bounds() -> Iterator[Bound]:
-        # First, since a solver's noise in the multipliers would fail a constant objective.
-        if without_constants(problem.objective.expr).is_nonneg():
+        # A solver's noise in the multipliers would fail an objective that is exactly zero.
+        signed = without_constants(problem.objective.expr).is_nonneg()
+        if not (signed and standing.value == 0):
+            yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
+        if signed:
             yield Bound(0.0, True, 0.0, np.zeros(1))
-        yield from conic_bounds(compiler, evidence, standing.size, slack, standing.constant)
 
     return certify_gap(standing, bounds(), tol)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
-from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.certificate import Certificate, is_final
 from metricopt.certificates.composed import Measured
 from metricopt.certificates.gap import certify_gap
 from metricopt.errors import InputError
@@ -117,7 +117,7 @@ class ComposedModel(Model[MetricSolution]):
                 at = self.measured(answer["A"], answer.get("basis_weights"), answer["variables"])  # type: ignore[arg-type]
                 if not 0 < at.standing.size < np.inf or np.abs(at.A).max() > 1e100:
                     return False
-                units = now.units_at(at.A, at.standing.size)
+                units = now.units_at(at.A, at.standing.scale.strict)
             else:  # What looks infeasible or unbounded may only be far away.
                 units = now.units_at(old.found, 1e5 * old.level)
         if differs := units.differs_from(old):
@@ -210,7 +210,7 @@ class ComposedModel(Model[MetricSolution]):
         solution = self.against(self.implied_evidence(at, own), at, tol)
         # With a multiplier for every constraint, they are being judged too.
         if (
-            solution.certificate.ok
+            is_final(solution.certificate)
             or multipliers
             and not now.written
             and len(own) == len(now.constraint_of) > 0

@@ -12,7 +12,7 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
-from metricopt.certificates.certificate import Certificate, has_bound
+from metricopt.certificates.certificate import Certificate, has_bound, is_final
 from metricopt.certificates.faults import Inquiry, not_finite
 from metricopt.errors import InputError, SolverError, TooLargeError
 from metricopt.forms.completion import completed
@@ -111,7 +111,11 @@ class PlainProblem(Model[ProgramSolution]):
                 certificate.objective
             ):
                 certificate = self._as_infeasible(certificate)
-            elif may_solve and not certificate.ok and (solved := self._solved(tol, time_limit)):
+            elif (
+                may_solve
+                and not is_final(certificate)
+                and (solved := self._solved(tol, time_limit))
+            ):
                 found = solved.dual or Named()
                 second = self.judge(tol, **answer, dual=found).certificate
                 if solved.certificate.worst <= tol:

@@ -9,6 +9,7 @@ from cvxpy.reductions.solvers import defines
 from cvxpy.reductions.solvers.solver import Solver as Interface
 
 from metricopt._support.limits import require_memory
+from metricopt.certificates.certificate import Certificate, has_bound, is_final
 from metricopt.errors import InputError, SolverError
 from metricopt.forms.compiled import Compiler, Outcome
 from metricopt.forms.program import Answer, Program, Size
@@ -137,7 +138,8 @@ class CvxpySolver:
             elif outcome.n_iter != left:
                 remaining.pop(0)
             elif hasty and monitor.last_resort:
-                self._rescale(tries)
+                if form.any_units:
+                    self._rescale(tries)
                 hasty = False
             else:
                 break
@@ -159,14 +161,23 @@ class CvxpySolver:
                 units = units.near(conic, outcome.x)
 
 
+def _improves(new: Certificate, old: Certificate) -> bool:
+    """What passed as noise around zero gives way to a bound that shows it to be more."""
+    if not (old.ok and old.near_zero):
+        return new.worst <= old.worst
+    sharper = has_bound(new) and not new.near_zero and "primal_feasibility" not in new.failures
+    nearer = abs(new.objective - new.bound) < abs(old.objective - new.bound)
+    return new.worst <= old.worst or is_final(new) or sharper and nearer
+
+
 class _Tries:
     """The runs of one solve: the iterations that they have used, and the best answer."""
 
     def __init__(self, form: Program, monitor: Monitor, budget: int | None) -> None:
         self.form, self.monitor, self._budget = form, monitor, budget
-        self.may_rescale, self._ran = form.any_units, False
+        self.may_rescale, self._ran = form.any_units or monitor.last_resort, False
         self.error: SolverError | None = None
-        self._best, self._worst, self._used, self._certified = Candidate(), float("inf"), 0, False
+        self._best, self._verdict, self._used = Candidate(), Certificate({}, monitor.tol), 0
 
     @property
     def left(self) -> int | None:
@@ -175,15 +186,15 @@ class _Tries:
     @property
     def over(self) -> bool:
         spent = self.left is not None and self.left <= 0
-        return self._certified or spent or self._ran and self.monitor.deadline.passed
+        return is_final(self._verdict) or spent or self._ran and self.monitor.deadline.passed
 
     def add(self, outcome: Outcome) -> Answer:
         self._used, self._ran = self._used + outcome.n_iter, True
         answer = self.form.read(outcome) if outcome.solved else {}
         candidate = Candidate(**answer, n_iter=self._used, status=outcome.status)
         certificate = self.monitor.judge(candidate, self.monitor.tol)
-        if certificate.worst <= self._worst or not self._best.answer:
-            self._best, self._worst, self._certified = candidate, certificate.worst, certificate.ok
+        if not self._best.answer or _improves(certificate, self._verdict):
+            self._best, self._verdict = candidate, certificate
         return answer
 
     def result(self) -> Candidate:

@@ -288,6 +288,8 @@ def _follow(path: _Path, monitor: Monitor) -> Candidate:
             if monitor.certifies(candidate, goal):
                 return candidate
             accepted = candidate if monitor.certifies(candidate) else accepted
+            if accepted is None:  # A floor under the size holds only if the optimum is zero.
+                floor /= 100
             # The multipliers are only feasible very near the central path.
             centred = decrease <= path.mu or length < 1e-8
         if centred:

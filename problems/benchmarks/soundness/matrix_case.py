@@ -71,7 +71,12 @@ class MatrixCase(Case):
 
     def score(self, answer):
         A, terms = answer["A"], self.terms + ([self.extra.least] if self.extra else [])
-        floors = [self.factor * term.weight * term.floor for term in terms]
+        never_zero = any(term.is_norm for term in terms)
+        floors = [
+            self.factor * term.weight * term.floor
+            for term in terms
+            if not never_zero or "LogDet" in term.name
+        ]
         parts = [term.evaluate(A) for term in terms]
         if (given := self._extra_value(answer)) is not None:
             parts[-1] = np.trace(np.atleast_2d(given)), 0.0
@@ -79,7 +84,7 @@ class MatrixCase(Case):
             parts.append((0.5 * frobenius(self.V)).evaluate(A))
             floors.append(1e-4 * (self.V**2).sum())
         values, errors = self.factor * np.array(parts).T
-        size = max(abs(values.sum()), 1e-3 * np.abs(values).sum(), *floors)
+        size = max(abs(values.sum()), 1e-5 * np.abs(values).sum(), *floors)
         return Score(values.sum(), errors.sum(), size)
 
     def roots(self, A):

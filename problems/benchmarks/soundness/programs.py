@@ -28,8 +28,10 @@ class Budgeted(mo.Model):
         case, x = self.case, cp.Variable(len(self.case.curves), name="x")
         each = enumerate(zip(case.weights, case.curves, case.centres, strict=True))
         costs = sum(weight * CURVES[name][2](x[k], c) for k, (weight, name, c) in each)
-        objective = cp.Minimize(costs + case.prices @ x + case.constant)
-        return cp.Problem(objective, [case.shares @ x <= case.budget, x >= 0])
+        objective, over = costs + case.prices @ x + case.constant, case.shares @ x - case.budget
+        if case.fine:
+            return cp.Problem(cp.Minimize(objective + case.fine * cp.pos(over)), [x >= 0])
+        return cp.Problem(cp.Minimize(objective), [case.shares @ x <= case.budget, x >= 0])
 
 
 @dataclass(kw_only=True, repr=False)
@@ -42,6 +44,7 @@ class ProgramCase(Case):
     prices: np.ndarray
     shares: np.ndarray
     budget: float
+    fine: float  # If not zero, the budget is an exact penalty of this weight.
 
     def build(self):
         return Budgeted(self)
@@ -49,13 +52,16 @@ class ProgramCase(Case):
     def score(self, answer):
         each = zip(self.curves, answer["x"], self.centres, strict=True)
         costs = self.weights * [CURVES[name][0](x, c) for name, x, c in each]
-        terms = np.append(costs, self.prices @ answer["x"])
+        over = self.shares @ answer["x"] - self.budget
+        terms = np.append(costs, [self.prices @ answer["x"], self.fine * max(over, 0)])
         sizes = np.abs(costs).sum() + np.abs(self.prices) @ np.abs(answer["x"])
-        return Score(terms.sum(), ROUNDING * sizes, max(abs(terms.sum()), 1e-3 * sizes))
+        error = ROUNDING * (sizes + self.fine * self.budget * (over > -ROUNDING * self.budget))
+        return Score(terms.sum(), error, max(abs(terms.sum()), 1e-5 * sizes))
 
     def violations(self, answer):
         x = answer["x"]
-        return [(self.shares @ x / self.budget - 1, "the budget"), (-min(x / self.centres), "sign")]
+        over = 0 if self.fine else self.shares @ x / self.budget - 1
+        return [(over, "the budget"), (-min(x / self.centres), "sign")]
 
     def feasible(self):
         return self.optimum
@@ -92,4 +98,5 @@ def program(rng):
         prices=-weights * slopes - multiplier * shares,
         shares=shares,
         budget=shares @ x * (1 if binding else log_uniform(rng, 2, 1e4)),
+        fine=multiplier * log_uniform(rng, 2, 1e9) * (rng.random() < 0.3),
     )

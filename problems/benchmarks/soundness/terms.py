@@ -24,6 +24,7 @@ class Term:
     floor: float = 0.0  # The size below which a relative gap has no meaning.
     rescalable: bool = True
     linear: bool = False
+    is_norm: bool = False  # Then the objective cannot vanish, and a margin gives it no floor.
 
     def __rmul__(self, factor):
         return replace(self, weight=float(factor * self.weight))
@@ -155,7 +156,9 @@ def linear(G, name="Linear"):
 
 def trace(d):
     plain = linear(np.eye(d), "Trace")
-    return replace(plain, state=lambda s: mo.Trace() if (s == 1).all() else plain.state(s))
+    return replace(
+        plain, state=lambda s: mo.Trace() if (s == 1).all() else plain.state(s), is_norm=True
+    )
 
 
 def l1(diagonal=True):
@@ -164,14 +167,16 @@ def l1(diagonal=True):
         return (np.abs(A) * counted).sum(), ROUNDING * (magnitudes(A) * counted).sum()
 
     name = "L1" if diagonal else "L1(off the diagonal)"
-    return Term(name, formula, lambda s: mo.L1(diagonal=diagonal), rescalable=False)
+    return Term(
+        name, formula, lambda s: mo.L1(diagonal=diagonal), rescalable=False, is_norm=diagonal
+    )
 
 
 def row_sparsity():
     def formula(A):
         return np.sqrt((A**2).sum(axis=1)).sum(), 0.0
 
-    return Term("RowSparsity", formula, lambda s: mo.RowSparsity(), rescalable=False)
+    return Term("RowSparsity", formula, lambda s: mo.RowSparsity(), rescalable=False, is_norm=True)
 
 
 def frobenius(prior=None):
@@ -180,7 +185,9 @@ def frobenius(prior=None):
         return (gaps**2).sum(), (error * (2 * gaps + error)).sum()
 
     name = "Frobenius" if prior is None else "Frobenius(prior)"
-    return Term(name, formula, lambda s: mo.Frobenius(prior), rescalable=False)
+    return Term(
+        name, formula, lambda s: mo.Frobenius(prior), rescalable=False, is_norm=prior is None
+    )
 
 
 def _neg_log_det(A):
