@@ -193,3 +193,9 @@ def test_a_plain_cvxpy_problem_is_compared_in_its_own_sense_and_left_alone():
     assert [row.status for row in table] == ["certified", "not certified", "not applicable"]
     assert table["full"].solution.objective == pytest.approx(2 * np.linalg.norm(c), rel=1e-6)
     assert x.value is None and problem.status is None
+
+
+def test_a_problem_with_no_answer_is_hinted_at():
+    x = cp.Variable()
+    rows = mo.compare_solvers(cp.Problem(cp.Minimize(x), [x >= 1, x <= 0]), ["CLARABEL"])
+    assert "infeasible or unbounded" in rows["CLARABEL"].reason

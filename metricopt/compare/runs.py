@@ -99,6 +99,8 @@ class Entrant:
         status, reasons, limit = "certified", [], self.keywords["time_limit"]
         if not solution.certificate.ok:
             status, reasons = "not certified", [describe_failures(solution.certificate)]
+            if not np.isfinite(solution.objective):
+                reasons.append("it gave no finite answer: is the problem infeasible or unbounded?")
         if limit is not None and solve_time >= limit:
             status, reasons = "timed out", [f"over the time_limit of {limit:g} s", *reasons]
         times = compiled - started, solve_time

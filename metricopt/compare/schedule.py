@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 from tqdm import tqdm
@@ -17,7 +17,7 @@ from metricopt.models.model import Model, available_solvers
 from metricopt.models.plain import PlainProblem
 from metricopt.solvers.policy import as_solver, is_auto
 
-Comparable = Model[Any] | cp.Problem
+Comparable: TypeAlias = Model[Any] | cp.Problem
 _LIMITS: dict[str, Callable[[Any, str], object]] = {
     "tol": checks.number,
     "max_iter": checks.count,

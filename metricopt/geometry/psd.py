@@ -19,6 +19,8 @@ def symmetric_part(M: Array) -> Array:
 
 def project_psd(M: Array) -> Array:
     """The nearest PSD matrix to a symmetric one, in the Frobenius norm."""
+    if np.isfinite(M).all() and not linalg.lapack.dpotrf(M, lower=True, clean=False)[1]:
+        return M  # Cholesky says so in a twentieth of the time.
     values, vectors = np.linalg.eigh(M)
     if values[0] >= 0:
         return M
@@ -58,10 +60,15 @@ def log_det_and_inverse(A: Array) -> tuple[float, Array]:
     return 2 * float(np.log(np.diag(root)).sum()), half.T @ half
 
 
-def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
-    M = checks.array(values, name, (size, size), copy=False)
+def square_matrix(values: Any, name: str, size: int | None = None, copy: bool = True) -> Array:
+    M = checks.array(values, name, (size, size), copy=copy)
     if M.shape[0] != M.shape[1]:
         raise InputError(f"{name} has shape {M.shape}; pass a square matrix.")
+    return M
+
+
+def symmetric_matrix(values: Any, name: str, size: int | None = None) -> Array:
+    M = square_matrix(values, name, size, copy=False)
     largest = max(M.max(), -M.min())
     result = np.empty_like(M, order="C")
     for rows in row_blocks(len(M), len(M), 2**17):

@@ -142,6 +142,12 @@ class Oracle(Piece):
             squares = squares / np.where(costs > 0, costs, 1).clip(1e-30, 1e30) ** damping
             if damping < 1 and (np.abs(np.log(costs[costs > 0])) < 1).all():
                 break
+        usual = np.diag(squares * np.linspace(0.8, 0.9, self.d))
+        if np.isnan(self.slope_near(usual)[1]).any() and np.isfinite(self.at(usual)):
+            raise InputError(
+                f"The {'gradient' if self.smooth else 'prox'} of {self.name!r} is NaN at a "
+                "definite matrix where the term is finite. Correct it, or leave it out."
+            )
         roots = [OuterSum.of(G / level, np.sqrt(squares)).root() for G in (start, far)]
         root = np.vstack([*roots, np.diag(np.sqrt(0.1 * (costs > 0) / squares))])
         return Growth([root if self.lift is None else self.lift.root(root)])

@@ -3,10 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricopt._support import checks
 from metricopt.errors import InputError
 from metricopt.geometry.linear_map import Corner, Entries
-from metricopt.geometry.psd import factor, inverse_of_prior, psd_matrix, symmetric_matrix
+from metricopt.geometry.psd import (
+    factor,
+    inverse_of_prior,
+    psd_matrix,
+    square_matrix,
+    symmetric_matrix,
+)
 from metricopt.pieces.affine import Affine, Constant
 from metricopt.pieces.base import Piece
 from metricopt.pieces.log_determinant import LogDeterminant
@@ -21,9 +26,7 @@ class Linear(Term):
     """tr(G A), for a square matrix G."""
 
     def __init__(self, G: ArrayLike) -> None:
-        G = checks.array(G, "G", (None, None))
-        if G.shape[0] != G.shape[1]:
-            raise InputError(f"G has shape {G.shape}; pass a square matrix.")
+        G = square_matrix(G, "G")
         self.name, self.n_features, self._piece = "linear", len(G), Affine(G)
         self._G = G
 
@@ -78,11 +81,12 @@ class Frobenius(Term):
     """The squared Frobenius distance ||A - prior||^2. The default prior is zero."""
 
     def __init__(self, prior: ArrayLike | None = None) -> None:
-        self._prior = None if prior is None else symmetric_matrix(prior, "prior")
+        self._prior = None if prior is None else square_matrix(prior, "prior")
         self.name, self.n_features = "frobenius", None if self._prior is None else len(self._prior)
 
     def piece(self, d: int) -> Piece:
-        return SquaredDistance(np.zeros((d, d)) if self._prior is None else self._prior)
+        prior = np.zeros((d, d)) if self._prior is None else self._prior
+        return SquaredDistance(symmetric_matrix(prior, "prior"))
 
     def general_piece(self, d: int) -> Piece:
         offset = np.zeros(d * d) if self._prior is None else -self._prior.ravel()

@@ -45,7 +45,12 @@ def present(value: Quantity, unit: cp.Variable | None = None) -> Array:
         id(leaf): cp.Constant(np.full(leaf.shape, float(leaf is unit or leaf.is_constant())))
         for leaf in (*value.variables(), *unset)
     }
-    return np.asarray(value.tree_copy(numbers).value, dtype=float)
+    with np.errstate(all="ignore"):
+        found = np.asarray(value.tree_copy(numbers).value, dtype=float)
+    if not np.isfinite(found).all():
+        names = ", ".join(each.name() for each in value.parameters())
+        raise InputError(f"{names} must be finite and, as the weights of a mean, not all zero.")
+    return found
 
 
 def slopes_of(value: Quantity) -> list[tuple[cp.Variable, Array]]:

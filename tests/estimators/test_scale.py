@@ -89,9 +89,12 @@ def test_the_progress_bar_counts_parallel_members(capfd):
 
 
 ENDLESS = """
+import signal
 import time
 import metricopt as mo
 from tests import cases
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 
 def learner(X, y):
     print(flush=True)

@@ -94,3 +94,10 @@ def test_mistakes_are_explained():
         mo.MetricProblem(4, mo.Term(logistic, gradient=np.diag) + PULL).solve("FACTORED")
     with pytest.raises(mo.InputError, match="variables besides"):
         mo.MetricProblem(4, mo.Term(lambda A: absolute(A - cp.Variable()), prox=shrink))
+
+
+@pytest.mark.parametrize("solver", ["FACTORED", None])
+def test_a_gradient_of_nans_is_named(solver):
+    term = mo.Term(logistic, "mine", gradient=lambda A: np.full_like(A, np.nan))
+    with pytest.raises(mo.InputError, match="gradient of 'mine' is NaN"):
+        mo.MetricProblem(4, term + PULL).solve(solver)

@@ -238,3 +238,18 @@ def test_what_cannot_be_solved_is_named():
 def test_a_mistake_is_explained(state, message):
     with pytest.raises(mo.InputError, match=message):
         state(*matrices())
+
+
+def test_a_general_matrix_takes_a_prior_that_is_not_symmetric():
+    near = mo.Frobenius(prior := np.triu(np.ones((4, 4))))
+    solution = mo.Problem(near.on(matrices("general")[0])).solve()
+    assert solution.objective == pytest.approx(0, abs=1e-9)
+    assert any(np.allclose(each, prior, atol=1e-5) for each in solution.variables.values())
+    with pytest.raises(mo.InputError, match="prior is not symmetric"):
+        mo.MetricProblem(4, near).solve()
+
+
+def test_weights_that_are_all_zero_are_named():
+    weights = cp.Parameter(len(TRIPLETS), "shares", value=np.zeros(len(TRIPLETS)), nonneg=True)
+    with pytest.raises(mo.InputError, match=r"shares must be .* not all zero"):
+        mo.MetricProblem(4, mo.Hinge(X, TRIPLETS, weights=weights) + mo.Trace()).solve()

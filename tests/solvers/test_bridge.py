@@ -113,3 +113,17 @@ def test_unknown_solvers_list_the_known_ones():
         cases.svr().solve("OSPQ")
     with pytest.raises(mo.UnsupportedSolverError, match="lacks name, supports, solve"):
         cases.svr().solve(object())
+
+
+def test_a_model_compiles_without_the_memory_for_symbolic_parameters(monkeypatch):
+    compile_ = cp.Problem.get_problem_data
+
+    def frugal(problem, solver, ignore_dpp=False, **options):
+        if not ignore_dpp:
+            raise MemoryError
+        return compile_(problem, solver, ignore_dpp=True, **options)
+
+    monkeypatch.setattr(cp.Problem, "get_problem_data", frugal)
+    model = cases.svr()
+    for each in (model, model.with_data(C=30.0)):
+        assert each.solve("OSQP").objective == pytest.approx(each.solve("NEWTON").objective)
