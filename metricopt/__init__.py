@@ -23,6 +23,7 @@ from metricopt.errors import (
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.classic import ITML, LMNN, LSML, MMC, RCA, SCML, SDML
+from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR
 from metricopt.estimators.metric_svr import MetricSVR
@@ -78,6 +79,7 @@ __all__ = [
     "CertificateWarning",
     "Collapse",
     "Constraint",
+    "ContrastiveMetric",
     "ContradictionError",
     "DistanceBounds",
     "EigenvalueBounds",

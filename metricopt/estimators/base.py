@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -74,8 +75,10 @@ class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 
     def transform(self, X: Any) -> Array:  # type: ignore[no-redef]
         """Map rows to the space in which the learned distance is Euclidean."""
-        X = inputs.new_rows(self, X)
-        result = np.empty((len(X), self._n_features_out))
+        return self._embedded(inputs.new_rows(self, X))
+
+    def _embedded(self, X: Array, dtype: DTypeLike = float) -> Array:
+        result = np.empty((len(X), self._n_features_out), dtype)
         for rows in row_blocks(*X.shape):
             result[rows] = self._embed(np.asarray(X[rows], dtype=float))
         return result
@@ -101,10 +104,14 @@ class LearnedMetric(Embedding):
 
     n_components: int | None
 
-    def _keep_metric(self, A: Array, X: Array) -> None:
-        d, wanted = len(A), getattr(self, "n_components", None)
+    def _wanted_components(self, d: int) -> int | None:
+        wanted = getattr(self, "n_components", None)
         if wanted is not None and checks.count(wanted, "n_components") > d:
             raise InputError(f"n_components={wanted} exceeds n_features={d}. Lower it.")
+        return wanted
+
+    def _keep_metric(self, A: Array, X: Array) -> None:
+        d, wanted = len(A), self._wanted_components(len(A))
         sample = np.asarray(X[:: max(1, len(X) // 20_000)], dtype=float)
         covariance = np.atleast_2d(np.cov((sample - sample[0]).T, bias=True))
         self.components_ = principal_components(A, covariance)[:wanted]

@@ -42,7 +42,30 @@ def best_threshold(distances: Array, same: Array) -> float:
     return float(-cuts[best : best + 2].mean())
 
 
-class ConvexLearner(LearnedMetric, Estimator):
+class Thresholded(LearnedMetric):
+    """A metric with a distance below which two rows are judged the same."""
+
+    def _calibrate(self, X: Array, pairs: Pairs) -> None:
+        first, second = np.vstack([pairs.similar, pairs.dissimilar]).T
+        differences = np.subtract(X[first], X[second], dtype=float)
+        distances = np.linalg.norm(self._embed(differences), axis=1)
+        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(pairs.similar))
+
+    def calibrate_threshold(self, X: Any, pairs: Pairs) -> Self:
+        """Set ``threshold_`` for the best balanced accuracy on these, best held-out, pairs."""
+        X = inputs.new_rows(self, X)
+        sampling.require_rows(pairs, len(X), "pairs", Pairs)
+        checks.count(len(pairs), "The number of pairs")
+        self._calibrate(X, pairs)
+        return self
+
+    def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
+        """True where a pair is judged the same. The arguments are `pair_distance`'s."""
+        check_is_fitted(self)
+        return self.pair_distance(pairs, other) <= self.threshold_
+
+
+class ConvexLearner(Thresholded, Estimator):
     """Subclasses say how labels become supervision, and which problem it makes."""
 
     solver: Any
@@ -89,7 +112,7 @@ class ConvexLearner(LearnedMetric, Estimator):
         if not given or isinstance(supervision, ImpliedTriplets):
             codes = supervision.codes if given else codes
             supervision = Pairs.from_labels(codes, unlabeled=-1, random_state=rng)
-        self._calibrate(np.asarray(raw, dtype=float), as_pairs(supervision))
+        self._calibrate(raw, as_pairs(supervision))
         return self
 
     def _prior(self, X: Array, scaler: Scaler) -> Array | None:
@@ -107,24 +130,6 @@ class ConvexLearner(LearnedMetric, Estimator):
             )
             return (inverse + inverse.T) / 2
         return scaler.to_scaled(psd_matrix(getattr(prior, "A", prior), "prior", X.shape[1]))
-
-    def _calibrate(self, X: Array, pairs: Pairs) -> None:
-        first, second = np.vstack([pairs.similar, pairs.dissimilar]).T
-        distances = np.linalg.norm(self._embed(X[first] - X[second]), axis=1)
-        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(pairs.similar))
-
-    def calibrate_threshold(self, X: Any, pairs: Pairs) -> Self:
-        """Set ``threshold_`` for the best balanced accuracy on these, best held-out, pairs."""
-        X = inputs.new_rows(self, X)
-        sampling.require_rows(pairs, len(X), "pairs", Pairs)
-        checks.count(len(pairs), "The number of pairs")
-        self._calibrate(np.asarray(X, dtype=float), pairs)
-        return self
-
-    def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
-        """True where a pair is judged the same. The arguments are `pair_distance`'s."""
-        check_is_fitted(self)
-        return self.pair_distance(pairs, other) <= self.threshold_
 
 
 def as_pairs(supervision: Pairs | Comparisons) -> Pairs:

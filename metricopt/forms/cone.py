@@ -42,4 +42,6 @@ class Cone:
         """
         own = np.maximum(np.sqrt(np.abs(np.diag(A))), scale)
         nearest, weights = self.structure.nearest(symmetric_part(A), weights, own, self.allowed)
-        return nearest, weights, float(np.linalg.norm((A - nearest) / np.outer(own, own), 2))
+        faults = (A - nearest) / np.outer(own, own)
+        rough = float(np.linalg.norm(faults))  # It is cheap, and no smaller.
+        return nearest, weights, rough if rough < 1e-13 else float(np.linalg.norm(faults, 2))

@@ -12,6 +12,7 @@ from metricopt.errors import InputError
 from metricopt.models.model import Model
 from metricopt.models.solution import Solution
 from metricopt.solvers.policy import is_auto
+from metricopt.solvers.protocol import Candidate
 
 Result = TypeVar("Result", bound=Solution)
 SolverOptions = Mapping[str, object] | None
@@ -90,11 +91,16 @@ def _by_solver(
     return by_name
 
 
-def solve_with(model: Model[Result], solver: object, tol: float | None = None) -> Result:
+def solve_with(
+    model: Model[Result],
+    solver: object,
+    tol: float | None = None,
+    start: Solution | Candidate | None = None,
+) -> Result:
     if not isinstance(solver, Configured):
-        return model.solve(solver, tol=tol)
+        return model.solve(solver, tol=tol, start=start)
     # Some of CVXPY's interfaces consume nested options, which are the estimator's own.
-    return model.solve(solver.solver, tol=tol, solver_options=deepcopy(solver.options))
+    return model.solve(solver.solver, tol=tol, start=start, solver_options=deepcopy(solver.options))
 
 
 def svr_solver(solver: object, n_rows: int) -> object:

@@ -12,6 +12,7 @@ from metricopt.certificates.certificate import Certificate
 from metricopt.estimators import classic
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
+from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR, LearnedGram
 from metricopt.estimators.metric_svr import Member, MetricSVR
@@ -124,6 +125,16 @@ MODELS = (
         KernelLearner,
         {**_SOLVED, **_SOLVER, **_SCALER, **_GAMMA, **_LANDMARKS, "basis": "_basis"},
     ),
+    _estimator(
+        "contrastive_metric",
+        ContrastiveMetric,
+        {
+            **_METRIC,
+            **_CERTIFICATE,
+            **_SOLVER,
+            **{name: f"{name}_" for name in ("threshold", "alpha", "scores", "scaled")},
+        },
+    ),
     _estimator("itml", classic.ITML, _CLASSIC),
     _estimator("lmnn", classic.LMNN, _CLASSIC),
     _estimator("lsml", classic.LSML, _CLASSIC),
@@ -144,7 +155,7 @@ PARTS = (
     Schema(
         "certificate",
         Certificate,
-        _same("residuals", "tol", "objective", "bound", "proven", "bound_solver"),
+        _same("residuals", "tol", "objective", "bound", "proven", "bound_solver", "near_zero"),
     ),
     Schema("history", History, _same("rows", "from_budgets")),
     Schema(

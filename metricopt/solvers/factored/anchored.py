@@ -46,7 +46,9 @@ class Kinks(Mapped):
         self.anchor = self.u
 
     def soften(self, point: Point, softness: float, size: float) -> None:
-        self.widths = softness * float(np.abs(self.offset).mean() or np.abs(self.z).mean() or 1.0)
+        margin = float(np.abs(self.offset).mean() or np.abs(self.z).mean() or 1.0)
+        # No multiplier is worth more than the whole objective, so a light one has small ones.
+        self.widths = softness * margin * np.clip(self.piece.resolution / size, 1, 1e12)
 
 
 class WorkingSet(Kinks):

@@ -139,7 +139,7 @@ class Sloped(Envelope):
         M = self.piece.seen(point.A)
         G = self.piece.gradient(M)
         if not np.isfinite(G).all():
-            self._G = np.zeros_like(point.A)
+            self._G, self._value = np.zeros_like(point.A), np.inf
             return np.inf
         if self._latest is None:
             value = self.piece.at(M)
@@ -164,6 +164,7 @@ class Rough(Envelope):
 
     piece: SoftmaxSum
     rounding = 1e-6
+    _last: tuple[Point, float] | None = None
 
     def __init__(self, piece: SoftmaxSum, frame: Frame) -> None:
         self.piece, self._frame, self._pattern = piece, frame, np.asarray(frame.pattern)
@@ -172,9 +173,11 @@ class Rough(Envelope):
         ]
 
     def at(self, point: Point) -> float:
-        if not self.rounding:
-            return super().at(point)
-        self._value, self._S = sweep(self._batches, point.coordinates(self._frame))
+        if self._last != (point, self.rounding):  # A sweep costs far more than all else.
+            self._last = point, self.rounding
+            if not self.rounding:
+                return super().at(point)
+            self._value, self._S = sweep(self._batches, point.coordinates(self._frame))
         return self._value
 
     def terms(self, weight: float) -> Iterator[Term]:

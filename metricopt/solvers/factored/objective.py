@@ -144,8 +144,8 @@ class Smoothed:
             each.settle(point)
 
     def soften(self, point: Point, softness: float, size: float) -> None:
-        for _, each in self._active:
-            each.soften(point, softness, size)
+        for weight, each in self._active:
+            each.soften(point, softness, size / abs(weight))
 
     def evidence(self, point: Point) -> Named[object]:
         found, screens = [], []

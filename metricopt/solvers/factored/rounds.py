@@ -6,18 +6,32 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.forms.composite import Composite
+from metricopt.forms.ridge import Ridge
+from metricopt.geometry.frame import Frame
 from metricopt.solvers.factored.blocks import Factor, Free, Point, blocks_of
 from metricopt.solvers.factored.descent import Descent
 from metricopt.solvers.factored.objective import Smoothed
 from metricopt.solvers.protocol import Candidate
 
 
+def _near_centre(ridge: Ridge, frame: Frame, even: Array) -> Array:
+    """A prior is the user's own first guess. A factor needs a little of every direction."""
+    A = ridge.minimiser(ridge.piece.centre, 0 * ridge.piece.centre)
+    B = frame.coordinates(A, np.diag(A))
+    assert B is not None
+    return B + (1e-3 * np.vdot(B, frame.identity) or 1.0) * even
+
+
 class Rounds:
-    """``goal`` is the gap to reach, as a share of ``size``."""
+    """``goal`` is the gap to reach, as a share of ``size``.
+
+    If it ``is_steady``, the function never changes, and its gradient foretells the gap.
+    """
 
     def __init__(self, form: Composite, start: Candidate | None, goal: float) -> None:
         self.form, self.frame, self.goal = form, form.units.white_frame, goal
         self.size, self.softness, self.growing = form.units.level, 0.5, True
+        self._floor, self._trust = 1e-3 * form.objective.resolution or 1e-9 * self.size, 1.0
         frame, blocks = self.frame, blocks_of(self.frame)
         self._full_rank = form.total.needs_full_rank
         # Such a piece takes up any slope, so the gap is of second order and needs no room.
@@ -26,7 +40,7 @@ class Rounds:
         cold = B is None or not 0 < np.abs(B).max() < np.inf
         even = frame.identity / max(frame.identity.sum(), 1)
         if B is None or cold:
-            B = even
+            B = even if form.ridge is None else _near_centre(form.ridge, frame, even)
         elif self._full_rank:
             B = B + 1e-6 * np.vdot(B, frame.identity) * even
         point = Point(blocks, [block.root(block.part_of(B)) for block in blocks])
@@ -37,7 +51,12 @@ class Rounds:
         self.objective.at(point)
         self.restart(1.0 if cold else 0.0)
         slopes = self.objective.slopes(point)
-        if cold and not self._full_rank and form.ridge is None:
+        self.is_steady = self.curved and not self.objective.is_anchored
+        self.first_aim = self.steepness_for(self.inner_gap(slopes)) if self.is_steady else goal
+        if self.is_steady:
+            self.descent.calibrate(slopes)
+            self._adapt()
+        elif cold and not self._full_rank and form.ridge is None:
             each = zip(point.each, slopes, strict=True)
             parts = [b.narrowed(x, S) if isinstance(b, Factor) else x for (b, x), S in each]
             self.descent.move(Point(blocks, parts))
@@ -47,8 +66,14 @@ class Rounds:
 
     def _size(self) -> float:
         sizes = self.objective.magnitudes(self.descent.point)
-        floor = 1e-3 * self.form.objective.resolution or 1e-9 * self.form.units.level
-        return max(abs(sizes.sum()), 1e-3 * np.abs(sizes).sum(), floor)
+        return max(abs(sizes.sum()), self._trust * max(1e-3 * np.abs(sizes).sum(), self._floor))
+
+    def tighten(self) -> None:
+        """After a refusal. A floor under the size holds only if the optimum is zero."""
+        before, self._trust = self._size(), self._trust / 100
+        if self._size() == before:
+            self.goal /= 2
+        self.objective.sharpen()
 
     @property
     def is_stale(self) -> bool:
@@ -120,6 +145,11 @@ class Rounds:
                 lowest = min(lowest, np.linalg.eigvalsh(S)[0] if S.ndim == 2 else S.min())
         # A certificate has to repair any slope below zero, which is slow and loses much more.
         return float(total - 100 * lowest * self.descent.trace) / self.size
+
+    def steepness_for(self, gap: float) -> float:
+        """The stationarity over the size, at which a gap of second order meets the goal."""
+        steep = self.descent.stationarity / self.size
+        return max(steep * np.sqrt(0.7 * self.goal / gap), self.goal) if gap > 0 else self.goal
 
     def candidate(self, n_iter: int) -> Candidate:
         point = self.descent.point

@@ -9,7 +9,7 @@ from metricopt.solvers.factored.rounds import Rounds
 from metricopt.solvers.protocol import Candidate, Monitor
 
 _ROUND = 24  # The most iterations between two moves of the anchors.
-_MOST_ASKED = 6
+_MOST_ASKED = 10
 
 
 class FactoredSolver:
@@ -39,11 +39,11 @@ class FactoredSolver:
 def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
     """The error has an outer part, from the envelopes to the pieces, and an inner one."""
     descent, objective = rounds.descent, rounds.objective
-    n_iter, asked, since, looked, wanted, before = 0, 0, 0, 0, rounds.goal, np.inf
+    n_iter, asked, since, looked, wanted, before = 0, 0, 0, 0, rounds.first_aim, np.inf
     for n_iter in monitor.iterations(20_000 if monitor.last_resort else 2000):
         moved, since, looked = descent.advance(), since + 1, looked + 1
         monitor.report(n_iter, lambda: rounds.candidate(0))
-        if moved and since % 2:
+        if moved and since % 2 and not rounds.is_steady:
             continue
         if not descent.point.trace < 1e30 or not np.isfinite(descent.value):
             break
@@ -53,20 +53,24 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
         if not solved and since < _ROUND and (objective.is_anchored or not due):
             continue
         close = solved and outer <= 0.5 * rounds.goal and not rounds.is_stale
-        if not moved or close and looked >= rounds.patience / 4 or due:
-            slopes, looked = objective.slopes(descent.point), 0
+        if not moved or close and (rounds.is_steady or looked >= rounds.patience / 4) or due:
+            slopes = objective.slopes(descent.point)
             inner = rounds.inner_gap(slopes) if close or rounds.curved else np.inf
-            wanted = min(wanted, steep / 2) if close else wanted
+            if rounds.is_steady:
+                wanted = min(rounds.steepness_for(inner), 0.8 * steep)
+            elif close:
+                wanted = min(wanted, steep / 2)
             if inner + outer > rounds.goal and moved:
-                rounds.tune(slopes)
+                if due or not rounds.is_steady:
+                    rounds.tune(slopes)
+                    looked = 0
             else:
-                candidate = rounds.candidate(n_iter)
+                candidate, looked = rounds.candidate(n_iter), 0
                 objective.settle(descent.point)
                 if objective.missed <= 0.3 * rounds.goal * rounds.size:
                     if (asked := asked + 1) > _MOST_ASKED or monitor.certifies(candidate):
                         return candidate
-                    rounds.goal /= 2
-                    objective.sharpen()
+                    rounds.tighten()
                 rounds.restart()
         if solved and not close and before / 2 < outer > objective.missed / rounds.size:
             rounds.softness = max(rounds.softness / 2, 1e-4)

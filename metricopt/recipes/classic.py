@@ -1,7 +1,7 @@
-"""The classic convex learners, stated in terms.
+"""The classic convex learners.
 
-Each returns a `MetricProblem`, which ``with_terms`` extends. Below, q is a squared distance under
-A, and LD = tr(A prior^-1) - log det A. The default prior is the identity.
+Below, q is a squared distance under A, and LD = tr(A prior^-1) - log det A. The default prior is
+the identity.
 """
 
 from typing import Any, cast
@@ -24,8 +24,6 @@ from metricopt.terms.distances import differences
 from metricopt.terms.losses import Hinge, Pull, supervised_rows
 from metricopt.terms.penalties import L1, Linear, NegLogDet, Trace
 from metricopt.terms.structures import Bases
-
-__all__ = ["itml", "lmnn", "lsml", "mmc", "rca", "scml", "sdml"]
 
 
 def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:

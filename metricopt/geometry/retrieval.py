@@ -1,0 +1,32 @@
+"""How well a distance finds the rows that belong with a query."""
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+
+
+def average_precisions(Z: Array, codes: Array, queries: Array, gallery: Array) -> Array:
+    """For each query that has R > 0 others of its code in the gallery, the average precision at R.
+
+    Its mean is the MAP@R of Musgrave, Belongie and Lim, *A Metric Learning Reality Check*.
+    ``queries`` and ``gallery`` index the rows, and a query never finds itself.
+    """
+    place = np.full(len(Z), -1)
+    place[gallery] = np.arange(len(gallery))
+    mates = np.bincount(codes[gallery], minlength=codes.max() + 1)[codes] - (place >= 0)
+    queries, centre = queries[mates[queries] > 0], Z[gallery].mean(axis=0, dtype=float)
+    G, found = Z[gallery] - centre, [np.empty(0)]
+    norms = np.einsum("nd,nd->n", G, G)
+    for block in row_blocks(len(queries), len(G), max(2**21, 64 * len(G))):
+        own = queries[block]
+        R, inside = mates[own, None], np.flatnonzero(place[own] >= 0)
+        squares = norms - 2 * (Z[own] - centre) @ G.T
+        squares[inside, place[own[inside]]] = np.inf
+        nearest = np.argpartition(squares, R.max() - 1)[:, : R.max()]
+        order = np.take_along_axis(squares, nearest, 1).argsort()
+        ranks = np.arange(1, R.max() + 1)
+        hits = codes[gallery][np.take_along_axis(nearest, order, 1)] == codes[own, None]
+        hits &= ranks <= R
+        found.append((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / R[:, 0])
+    return np.concatenate(found)
