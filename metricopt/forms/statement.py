@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from metricopt._support.checks import Array
+from metricopt._support.limits import require_memory
 from metricopt.forms.compiled import Compiler
 from metricopt.forms.composite import Composite
 from metricopt.forms.expressions import balanced, excess_of, generic, slack_of, value_of
@@ -31,6 +32,9 @@ class Statement:
         if not frame.order:
             nothing = np.zeros((units.cone.d, 1))
             self.frame = frame = Frame(nothing, nothing, np.ones((1, 1), bool))
+        if frame.pattern is not None:
+            what, fix = f"A CVXPY model of {frame.order:,} features", 'Use solver="FACTORED".'
+            require_memory(4000.0 * frame.order**2, what, fix, reserved=5000.0 * frame.order**2)
         self.B, self._cone = _variable(frame)
         A = Operand(self.B, frame)
         self._stated = composite.total.state(A, self.level)

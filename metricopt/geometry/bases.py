@@ -17,13 +17,14 @@ def triplet_directions(near: Array, far: Array, count: int, rng: np.random.Gener
     variances = np.diag(pooled + far.T @ far / len(far))
     ridge = 0.1 * pooled + np.diag(1e-3 * np.where(variances > 0, variances, 1))
     found, size = [np.eye(d)], min(len(near), 20 * d)
-    for batch in range(-(-(count - d) // 2)):
+    each = max(2, d // 8 - 4)  # A batch costs d^3, so with many features it yields more.
+    for batch in range(-(-(count - d) // each)):
         start = rng.integers(len(near) - size + 1)
         rows = (
             np.arange(start, start + size)
             if batch % 2
             else rng.integers(len(near), size=size // 4 + 1)
         )
-        within, between = (V[rows].T @ V[rows] / len(rows) for V in (near, far))
-        found.append(linalg.eigh(between, within + ridge)[1].T[-2:])
+        within, between = (V.T @ V / len(rows) for V in (near[rows], far[rows]))
+        found.append(linalg.eigh(between, within + ridge)[1].T[-each:])
     return np.vstack(found)[: max(count, d)]

@@ -4,7 +4,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -396,9 +396,10 @@ def available_solvers(model: Model[Any] | None = None) -> list[str]:
     """The names that ``solver=`` takes here: all of them, or those that can take ``model``."""
     if model is None:
         return policy.solver_names()
+    found = []
     with model.workspace.lock:
         forms = model.forms()
-        names = policy.solver_names()
-        return [
-            name for name in names if policy.form_for(policy.as_solver(name), forms) is not None
-        ]
+        for name in policy.solver_names():
+            with suppress(TooLargeError):
+                found += [name] * (policy.form_for(policy.as_solver(name), forms) is not None)
+    return found

@@ -13,7 +13,11 @@ from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.linear_map import Entries, LinearMap
 
-BYTES_PER_COEFFICIENT = 150  # CVXPY's compilation and the solver's factor hold many copies.
+
+def require_coefficients(count: float, what: str) -> None:
+    """CVXPY holds many copies of each, and a solver's factor reserves many more."""
+    fix = 'Use solver="FACTORED", giving a term of your own a gradient; or sample fewer (n_pairs).'
+    require_memory(150.0 * count, f"A CVXPY model of {what}", fix, reserved=560.0 * count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +46,9 @@ class Operand:
 
     def features(self, linear_map: LinearMap) -> Array:
         if isinstance(linear_map, Distances):
-            require_memory(
-                float(BYTES_PER_COEFFICIENT) * len(linear_map) * self.frame.n_coordinates,
-                f"A CVXPY model of {len(linear_map):,} distances on {len(self.scale)} features",
-                'Sample fewer (n_pairs), reduce the features, or use solver="SCREENING" for hinge '
-                "losses.",
+            require_coefficients(
+                len(linear_map) * self.frame.n_coordinates,
+                f"{len(linear_map):,} distances on {len(self.scale)} features",
             )
         return linear_map.features(self.frame)
 

@@ -8,7 +8,6 @@ import cvxpy as cp
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt._support.limits import require_memory
 from metricopt.geometry.batches import Batch, scatter
 from metricopt.geometry.distances import Distances
 from metricopt.geometry.frame import Frame, compressed
@@ -17,7 +16,7 @@ from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.pair_graph import whitening
 from metricopt.pieces.base import Growth, Minorant, Piece, Stated
 from metricopt.pieces.log_sums import log_sums
-from metricopt.pieces.operand import BYTES_PER_COEFFICIENT, Operand
+from metricopt.pieces.operand import Operand, require_coefficients
 
 
 class SoftmaxSum(Piece):
@@ -118,10 +117,9 @@ class SoftmaxSum(Piece):
         return self._differences
 
     def expression(self, A: Operand) -> cp.Expression:
-        require_memory(
-            float(BYTES_PER_COEFFICIENT) * self.n_cells * (A.frame.n_coordinates + 20),
-            f"A CVXPY model of a softmax over {self.n_cells:,} distances",
-            'Use solver="FACTORED".',
+        require_coefficients(
+            self.n_cells * (A.frame.n_coordinates + 20),
+            f"a softmax over {self.n_cells:,} distances",
         )
         total = cp.Constant(0.0)
         for batch in self.batches:

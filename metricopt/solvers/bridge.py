@@ -73,7 +73,7 @@ class CvxpySolver:
             order = form.size.order
             what, fix = (
                 f"CLARABEL on an SDP of dimension {order}",
-                'Use solver="SCS" or structure="diagonal".',
+                'Use solver="FACTORED" or "SCS", or structure="diagonal".',
             )
             require_memory(50 * (order * (order + 1) / 2) ** 2, what, fix)
         compiler = form.compiler()

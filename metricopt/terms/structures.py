@@ -47,7 +47,7 @@ class Full(Structure):
 
     def require_size(self, d: int) -> None:
         fix = 'Use structure="diagonal" or mo.Bases, or reduce the features.'
-        require_memory(4000.0 * d**2, f"An SDP on {d:,} features", fix)
+        require_memory(800.0 * d**2, f"An SDP on {d:,} features", fix)
 
     def groups(self, d: int) -> list[Array]:
         """The features of each PSD block."""

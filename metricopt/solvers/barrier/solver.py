@@ -76,7 +76,7 @@ class _Path:
         require_memory(
             24.0 * m * (m + n_rows),
             f"BARRIER on {form.cone.d} features and {n_rows:,} distances",
-            'Use structure="diagonal", fewer features or pairs, or solver="SCREENING".',
+            'Use solver="FACTORED", structure="diagonal", or fewer features or pairs.',
         )
         self.c, self.log_weight = np.zeros(m), form.objective.log_weight
         self.summands: dict[int, Summand] = {}

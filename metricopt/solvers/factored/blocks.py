@@ -10,7 +10,7 @@ from metricopt._support.checks import Array
 from metricopt.geometry.frame import Frame
 from metricopt.geometry.psd import symmetric_part
 
-_FIRST_RANK = 32
+_FIRST_RANK, _FIRST_WEIGHTS = 32, 128
 
 
 class Block(ABC):
@@ -42,6 +42,10 @@ class Block(ABC):
 
     def adapt(self, x: Array) -> None:  # noqa: B027
         """Refresh what `preconditioned` uses."""
+
+    def narrowed(self, x: Array, S: Array) -> Array:
+        """A first guess of the same trace, along the few directions in which the slope is least."""
+        return x
 
     def matrix(self, x: Array) -> Array:
         return self.frame.matrix(self.square(x))
@@ -90,7 +94,6 @@ class Factor(Block):
         return vectors[:, kept] * np.sqrt(values[kept].clip(1e-12))
 
     def narrowed(self, x: Array, S: Array) -> Array:
-        """A first guess of the same trace, along the directions in which the slope is least."""
         if len(S) <= 2 * _FIRST_RANK:
             return x
         return np.linalg.eigh(S)[1][:, :_FIRST_RANK] * np.sqrt(self.trace(x) / _FIRST_RANK)
@@ -138,9 +141,21 @@ class Weights(Block):
     def preconditioned(self, gradient: Array) -> Array:
         return gradient * self._inverse
 
-    def revived(self, x: Array, S: Array, slack: float) -> Array:
-        """What to add to the squares. A weight at zero has no gradient to leave by."""
-        return np.where((S < -slack) & (self.bend * x * x < -0.1 * S), -S / self.bend, 0)
+    def narrowed(self, x: Array, S: Array) -> Array:
+        if len(S) <= 2 * _FIRST_WEIGHTS:
+            return x
+        chosen = np.argsort(np.argsort(S)) < _FIRST_WEIGHTS
+        return chosen * np.sqrt(self.trace(x) / _FIRST_WEIGHTS)
+
+    def revised(self, x: Array, S: Array, slack: float) -> tuple[Array, Array]:
+        """The weights to keep, and what to add to their squares. One at zero has no gradient."""
+        added = np.where((S < -slack) & (self.bend * x * x < -0.1 * S), -S / self.bend, 0)
+        if len(S) <= 2 * _FIRST_WEIGHTS:
+            return np.ones(len(S)), added
+        kept, waking = self.bend * x * x > 0.01 * S, added * (x == 0)
+        most = max(_FIRST_WEIGHTS, np.count_nonzero(kept & (x != 0)) // 2)
+        added[(x == 0) & (np.argsort(np.argsort(-waking)) >= most)] = 0
+        return kept & (x != 0), added
 
 
 class Free(Block):

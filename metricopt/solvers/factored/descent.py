@@ -117,20 +117,18 @@ class Descent:
         point, tilt, turns, additions = self.point, self.tilt(self.point), [], []
         for (block, x), S in zip(point.each, slopes, strict=True):
             turn, added, S = None, None, S - tilt * block.identity
-            if isinstance(block, Factor):
+            if isinstance(block, Factor | Weights):
                 turn, added = block.revised(x, S, slack)
-            elif isinstance(block, Weights):
-                added = block.revived(x, S, slack)
             turns.append(turn)
             additions.append(added)
 
         def widened(parts: Sequence[Array], share: float) -> list[Array]:
             found = []
             for x, turn, added in zip(parts, turns, additions, strict=True):
-                if turn is not None:
+                if turn is not None and x.ndim == 2:
                     x = np.hstack([x @ turn, np.sqrt(share) * added])
-                elif added is not None and share:
-                    x = np.copysign(np.sqrt(x * x + share * added), x)
+                elif turn is not None:
+                    x = np.copysign(np.sqrt(turn * x * x + share * added), x)
                 found.append(x)
             return found
 

@@ -14,7 +14,9 @@ from metricopt.geometry.linear_map import LinearMap
 from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.pair_graph import PairGraph, centred
 from metricopt.geometry.psd import symmetric_part
-from metricopt.solvers.factored.blocks import Block, Factor, Point, Weights
+from metricopt.solvers.factored.blocks import Block, Factor, Free, Point, Weights
+
+_MOST_LISTED = 2**24
 
 
 class Reader(Protocol):
@@ -120,7 +122,7 @@ class _View:
         self.used = np.flatnonzero(seen if pairs is None else seen[pairs].any(axis=1))
         if pairs is None:
             self._X = X[self.used]
-        elif isinstance(block, Factor) and len(self.used) * X.shape[1] > 2**15:
+        elif not isinstance(block, Free) and len(self.used) * X.shape[1] > 2**15:
             touched = np.zeros(len(X), dtype=bool)
             touched[pairs := pairs[self.used]] = True
             self._X = X if touched.all() else X[touched]
@@ -128,12 +130,8 @@ class _View:
         else:
             self._X = X[pairs[self.used, 0]]
             self._X -= X[pairs[self.used, 1]]
-        if isinstance(block, Weights):
-            np.square(self._X, out=self._X)
 
     def squares(self, x: Array) -> Array:
-        if isinstance(self.block, Weights):
-            return self._X @ (x * x)
         Y = self._Y = self._X @ x
         if self._graph:
             return self._graph.squares(Y)
@@ -145,13 +143,44 @@ class _View:
         return self.block.chain(self.slope(shares), x)
 
     def slope(self, shares: Array) -> Array:
-        if isinstance(self.block, Weights):
-            return shares @ self._X
         return symmetric_part(self._sum(shares, self._X)) * self.block.frame.pattern
 
+    def _pulled(self, shares: Array, Y: Array) -> Array:
+        return self._graph.pulled(shares, Y) if self._graph else Y * shares[:, None]
+
     def _sum(self, shares: Array, Y: Array) -> Array:
-        pulled = self._graph.pulled(shares, Y) if self._graph else Y * shares[:, None]
-        return (pulled.T @ self._X).T  # BLAS is twice as fast this way round.
+        return (self._pulled(shares, Y).T @ self._X).T  # BLAS is twice as fast this way round.
+
+
+class _WeightsView(_View):
+    """It lists the squared differences along the live weights, unless those are too many."""
+
+    _live: Array | None = None
+    _listed: Array | None = None
+
+    def squares(self, x: Array) -> Array:
+        if self._live is None or not np.array_equal(self._live, x != 0):
+            self._live, self._listed = x != 0, None
+            V = self._X.compress(self._live, axis=1)
+            if not self._graph:
+                self._listed = V**2
+            elif len(self.used) * V.shape[1] <= _MOST_LISTED:
+                self._listed = (V[self._graph.pairs[:, 0]] - V[self._graph.pairs[:, 1]]) ** 2
+        if self._graph and self._listed is None:
+            return self._graph.squares(self._X * x)
+        return self._listed @ x[self._live] ** 2
+
+    def gradient(self, shares: Array, x: Array) -> Array:
+        if self._listed is None:
+            return super().gradient(shares, x)
+        found = np.zeros_like(x)
+        found[self._live] = shares @ self._listed
+        return self.block.chain(found, x)
+
+    def slope(self, shares: Array) -> Array:
+        if self._listed is not None and self._listed.shape[1] == self._X.shape[1]:
+            return shares @ self._listed
+        return np.einsum("nk,nk->k", self._pulled(shares, self._X), self._X)
 
 
 class Pairwise:
@@ -160,7 +189,11 @@ class Pairwise:
     def __init__(self, map: Distances, blocks: Sequence[Block], rows: Rows | None = None) -> None:
         rows = rows or Rows(map.points, blocks, map.pairs is not None)
         each = zip(blocks, rows.each, rows.seen, strict=True)
-        self._map, self._views = map, [_View(*own, map.pairs) for own in each]
+        self._map = map
+        self._views = [
+            (_WeightsView if isinstance(block, Weights) else _View)(block, X, seen, map.pairs)
+            for block, X, seen in each
+        ]
 
     def read(self, point: Point) -> Array:
         self.squares = np.zeros(self._map.mix.shape[1])

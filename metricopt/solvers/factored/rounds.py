@@ -58,8 +58,7 @@ class Rounds:
             self._adapt()
         elif cold and not self._full_rank and form.ridge is None:
             each = zip(point.each, slopes, strict=True)
-            parts = [b.narrowed(x, S) if isinstance(b, Factor) else x for (b, x), S in each]
-            self.descent.move(Point(blocks, parts))
+            self.descent.move(Point(blocks, [block.narrowed(x, S) for (block, x), S in each]))
             self._calibrate(self.objective.slopes(self.descent.point))
         else:
             self.tune(slopes)
