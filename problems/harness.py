@@ -49,11 +49,14 @@ def timed(function, repeats=1):
     return min(seconds), result
 
 
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
+
+
 def _watched(function, arguments, keywords):
     with threadpool_limits(1):
         seconds, result = timed(lambda: function(*arguments, **keywords))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB.
-    return {**result, "seconds": seconds, "peak GB": peak}
+    return {**result, "seconds": seconds, "peak GB": peak_gigabytes()}
 
 
 def in_new_process(function, *arguments, **keywords):

@@ -68,6 +68,8 @@ class MMC(_FromPairs):
 class ITML(_FromPairs):
     """Stays near a prior under soft distance bounds; see `recipes.itml`."""
 
+    _keeps_identity = True
+
     def __init__(
         self,
         *,
@@ -121,6 +123,8 @@ class SDML(_FromPairs):
 
 class LSML(ConvexLearner):
     """Least squares on the order of distances; see `recipes.lsml`."""
+
+    _keeps_identity = True
 
     def __init__(
         self,

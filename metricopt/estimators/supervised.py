@@ -1,5 +1,6 @@
 """The one base of the learners that state a `MetricProblem` from labels or tuples."""
 
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric
 from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.psd import psd_matrix
+from metricopt.geometry.span import Span
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.metric_problem import MetricProblem
+from metricopt.solvers.protocol import Candidate
 from metricopt.supervision import sampling
 from metricopt.supervision.comparisons import Comparisons, ImpliedTriplets, Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
@@ -72,6 +75,7 @@ class ConvexLearner(Thresholded, Estimator):
     solver_options: SolverOptions
     tol: float
     random_state: Any
+    _keeps_identity = False  # Whether the optimum is the identity outside the span of the rows.
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
         raise NotImplementedError
@@ -104,8 +108,12 @@ class ConvexLearner(Thresholded, Estimator):
         else:
             codes = class_codes(self, y, len(X))
             supervision = self._from_labels(X, codes, rng)
-        problem = self._problem(X, supervision, self._prior(X, scaler), rng)
-        self.solution_ = solve_with(problem, solver, self.tol)
+        prior, same_draws = self._prior(X, scaler), deepcopy(rng)
+        problem, start = self._problem(X, supervision, prior, rng), None
+        if self._keeps_identity and prior is None and (span := Span.of(X)).basis is not None:
+            smaller = self._problem(span.rows(X), supervision, None, same_draws)
+            start = Candidate(A=span.matrix(solve_with(smaller, solver, self.tol / 2).A, 1.0))
+        self.solution_ = solve_with(problem, solver, self.tol, start)
         self.certificate_, self.solver_ = self.solution_.certificate, self.solution_.solver
         self.n_iter_ = max(self.solution_.n_iter, 1)
         self._keep_metric(scaler.to_raw(self.solution_.A), raw)

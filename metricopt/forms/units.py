@@ -7,7 +7,7 @@ raised until the constraints can be met and nothing more is to be gained from gr
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -76,29 +76,32 @@ class Units:
 def natural_units(
     objective: Total, restrictions: Sequence[Restriction], cone: Cone, complete: bool
 ) -> Units:
-    def at(level: float) -> Units:
+    @lru_cache(maxsize=4)
+    def at(decades: int) -> Units:
+        level = (objective.level or 1.0) * 10.0**decades
         return Units(cone, root_at(objective, restrictions, level, cone.d), level, complete)
 
-    start = at(objective.level or 1.0)
+    start = at(0)
     zero, probe = np.zeros((cone.d, cone.d)), np.diag(start.scale**2)
     forcing = [each for each in restrictions if not each.violation(zero, probe) <= 0]
     gaining = any(root.any() for root in objective.growth(start.level, cone.d).gain)
 
-    def too_small(level: float) -> bool:
-        units = at(level)
-        if not units.frame.order or (at(100 * level).scale < 1.5 * units.scale).all():
+    def too_small(decades: int) -> bool:
+        units = at(decades)
+        if not units.frame.order or (at(decades + 2).scale < 1.5 * units.scale).all():
             return False  # The constraints cap every feature already.
         A = units.frame.matrix(units.frame.identity)
         for each in forcing:
             if 0 < (before := each.violation(A, probe)) >= each.violation(4 * A, probe):
                 return before > 0
         rays = [A, _steepest(objective, units)] if gaining else []
-        return any(objective.value(4 * ray) < objective.value(ray) - level / 10 for ray in rays)
+        return any(
+            objective.value(4 * ray) < objective.value(ray) - units.level / 10 for ray in rays
+        )
 
     if not (forcing or gaining):
         return start
-    decades = crossing(lambda k: not too_small(start.level * 10.0**k), bool(objective.level))
-    units = at(start.level * 10.0 ** (decades or 0))
+    units = at(crossing(lambda k: not too_small(k), bool(objective.level)) or 0)
     if not units.frame.order:
         return units
     # Where constraints cap the matrix, the objective is as large as it is at the cap.
@@ -126,9 +129,10 @@ def _excess(gain: Array, costs: Array) -> float:
     gain, costs = (root[:, sizes > 0] / sizes[sizes > 0] for root in (gain, costs))
     if not gain.any():
         return 0.0
-    _, values, directions = np.linalg.svd(compressed(costs), full_matrices=False)
-    seen = values > 1e-5 * values[0]
-    along = np.linalg.norm(gain @ (directions[seen].T / values[seen]), 2)
+    values, axes = np.linalg.eigh(costs.T @ costs)
+    seen = values > 1e-10 * values[-1]
+    whitened = gain @ (axes[:, seen] / np.sqrt(values[seen]))
+    along = np.sqrt(np.linalg.eigvalsh(whitened.T @ whitened)[-1])
     return float(max(along, np.linalg.norm(gain, axis=0).max()))
 
 
