@@ -39,6 +39,11 @@ def _room() -> float:
     return memory if limit == resource.RLIM_INFINITY else min(memory, limit)
 
 
+def require_matrix(d: int) -> None:
+    """Whatever its structure, a metric and its slopes are held as dense matrices."""
+    require_memory(130.0 * d**2, f"A metric on {d:,} features", "Reduce them with PCA.")
+
+
 def require_exact_kernel(n_rows: int, fix: str, copies: int = 3) -> None:
     require_memory(8.0 * copies * n_rows**2, f"An exact kernel on {n_rows:,} rows", fix)
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
-from metricopt._support.limits import require_memory
+from metricopt._support.limits import require_matrix
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator
@@ -65,7 +65,7 @@ class ContrastiveMetric(Thresholded, Estimator):
     alpha_ : float
         Infinite if the plain distance was kept. Then ``certificate_`` and ``solver_`` are None.
     scores_ : dict
-        The held-out MAP@R of each alpha that was tried.
+        For each alpha that was tried, the mean root of held-out queries' average precisions.
     scaled_ : bool
     components_, feature_importances_, threshold_, certificate_, solver_, n_iter_
 
@@ -127,7 +127,7 @@ class ContrastiveMetric(Thresholded, Estimator):
 
     def _check_settings(self, d: int) -> None:
         """Before the work, which may be long."""
-        require_memory(100.0 * d**2, f"A metric on {d:,} features", "Reduce them with PCA.")
+        require_matrix(d)
         self._wanted_components(d)
         checks.choice(self.holdout, "holdout", ("rows", "classes"))
         checks.count(self.batch_size, "batch_size", least=8)
@@ -195,7 +195,8 @@ class ContrastiveMetric(Thresholded, Estimator):
             supervision, rows = self._supervision(y, pairs, len(X)), np.arange(len(X))
         if not len(queries := np.flatnonzero((codes := codes_of(supervision)) >= 0)):
             raise InputError("No two rows belong together, so there is nothing to find.")
-        return float(average_precisions(self._embedded(X), codes + 1, queries, rows).mean())
+        found = average_precisions(self._embedded(X), codes + 1, queries, rows, at_r=True)
+        return float(found.mean())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,11 +6,14 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 
 
-def average_precisions(Z: Array, codes: Array, queries: Array, gallery: Array) -> Array:
-    """For each query that has R > 0 others of its code in the gallery, the average precision at R.
+def average_precisions(
+    Z: Array, codes: Array, queries: Array, gallery: Array, *, at_r: bool
+) -> Array:
+    """For each query that has R > 0 others of its code in the gallery, the average precision.
 
-    Its mean is the MAP@R of Musgrave, Belongie and Lim, *A Metric Learning Reality Check*.
-    ``queries`` and ``gallery`` index the rows, and a query never finds itself.
+    With ``at_r`` only the first R ranks count, and the mean is the MAP@R of Musgrave, Belongie and
+    Lim, *A Metric Learning Reality Check*. ``queries`` and ``gallery`` index the rows, and a query
+    never finds itself.
     """
     place = np.full(len(Z), -1)
     place[gallery] = np.arange(len(gallery))
@@ -23,10 +26,15 @@ def average_precisions(Z: Array, codes: Array, queries: Array, gallery: Array) -
         R, inside = mates[own, None], np.flatnonzero(place[own] >= 0)
         squares = norms - 2 * (Z[own] - centre) @ G.T
         squares[inside, place[own[inside]]] = np.inf
-        nearest = np.argpartition(squares, R.max() - 1)[:, : R.max()]
-        order = np.take_along_axis(squares, nearest, 1).argsort()
-        ranks = np.arange(1, R.max() + 1)
-        hits = codes[gallery][np.take_along_axis(nearest, order, 1)] == codes[own, None]
-        hits &= ranks <= R
+        nearest = _nearest(squares, R.max()) if at_r else squares.argsort()
+        ranks = np.arange(1, nearest.shape[1] + 1)
+        hits = (codes[gallery][nearest] == codes[own, None]) & (nearest != place[own, None])
+        if at_r:
+            hits &= ranks <= R
         found.append((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / R[:, 0])
     return np.concatenate(found)
+
+
+def _nearest(squares: Array, count: int) -> Array:
+    chosen = np.argpartition(squares, count - 1)[:, :count]
+    return np.take_along_axis(chosen, np.take_along_axis(squares, chosen, 1).argsort(), 1)

@@ -69,10 +69,15 @@ class Holdout:
         return cls(rows, own, codes, folds)
 
     def precisions(self, embedded: list[Array]) -> Array:
-        """Of every query, from the rows as each fold's metric maps them."""
-        each = zip(embedded, self.folds, strict=True)
-        found = [average_precisions(Z, self.codes, own.queries, own.gallery) for Z, own in each]
-        return np.concatenate([[], *found])
+        """The root of each query's average precision, from the rows as each fold maps them.
+
+        The root lets a move from rank 100 to 50 count: with one mate a query, little else moves.
+        """
+        found = [
+            average_precisions(Z, self.codes, own.queries, own.gallery, at_r=False)
+            for Z, own in zip(embedded, self.folds, strict=True)
+        ]
+        return np.sqrt(np.concatenate([[], *found]))
 
     def plain(self, X: Array) -> Array:
         return self.precisions([X] * len(self.folds))
@@ -99,7 +104,7 @@ def beats(one: Array, other: Array) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """``scores`` has the held-out MAP@R of each penalty tried. Infinity is the plain distance."""
+    """``scores`` has the mean `Holdout.precisions` by penalty. Infinity is the plain distance."""
 
     alpha: float
     scores: dict[float, float]
@@ -154,8 +159,11 @@ class Path:
         share = len(self._holdout.folds[0].training) / n_rows
         scores = {np.inf: float(plain.mean())}
         scores |= {share * self._alpha(k): self._score(k) for k in sorted(self._precisions)}
-        if not beats(self._precisions[best], plain):
+        # A stronger penalty gains less, but with less doubt.
+        better = [k for k, own in self._precisions.items() if k <= best and beats(own, plain)]
+        if not better:
             return Choice(np.inf, scores)
+        best = max(better)
         return Choice(share * self._alpha(self._peak(best)), scores, self._solutions[best][0])
 
     def _peak(self, best: int) -> float:

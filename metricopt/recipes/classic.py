@@ -23,7 +23,7 @@ from metricopt.terms.classic_losses import RootHinge, SoftBounds, Spread
 from metricopt.terms.distances import differences
 from metricopt.terms.losses import Hinge, Pull, supervised_rows
 from metricopt.terms.penalties import L1, Linear, NegLogDet, Trace
-from metricopt.terms.structures import Bases
+from metricopt.terms.structures import Bases, Full, as_structure
 
 
 def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:
@@ -33,10 +33,11 @@ def mmc(X: Any, pairs: Pairs, *, diagonal: bool = False) -> MetricProblem:
     cost. So is one in which they differ by under 3e-6 of the spread of the columns that it mixes.
     """
     X = supervised_rows(X, pairs, Pairs)
+    structure = as_structure("diagonal" if diagonal else "full")
+    structure.require_size(X.shape[1])
     within = cast(Affine, Pull(X, pairs, reduction="sum").piece(X.shape[1])).G
     budget = Linear(_fill_null(within, X, len(pairs.similar))).named("similar distances")
     objective = Spread(X, pairs, reduction="sum")
-    structure = "diagonal" if diagonal else "full"
     return MetricProblem(X.shape[1], objective, [budget <= 1], structure=structure)
 
 
@@ -81,9 +82,9 @@ def sdml(
     without the L1 term.
     """
     X = supervised_rows(X, pairs, Pairs)
-    d = X.shape[1]
+    inverse = _inverse(prior, d := X.shape[1])
     near, far = differences(X, pairs.similar), differences(X, pairs.dissimilar)
-    contrast, inverse = near.T @ near - far.T @ far, _inverse(prior, d)
+    contrast = near.T @ near - far.T @ far
     root = np.linalg.inv(np.linalg.cholesky(inverse))
     spectrum = np.linalg.eigvalsh(root @ contrast @ root.T)
     limit = 1 / (-spectrum[0] if spectrum[0] < -NULL * spectrum[-1] else spectrum[-1] or 1.0)
@@ -111,6 +112,7 @@ def scml(
     X = supervised_rows(X, triplets, (Triplets, Quadruplets))
     loss = Hinge(X, triplets)
     if bases is None:
+        Full().require_size(X.shape[1])
         near, far = differences(X, triplets.near), differences(X, triplets.far)
         bases = triplet_directions(near, far, 10 * X.shape[1], checks.generator(random_state))
     bases = checks.array(bases, "bases", (None, X.shape[1]))
@@ -146,6 +148,7 @@ def rca(X: Any, groups: Any, *, unlabeled: Any = None) -> MetricProblem:
     direction in which no group varies would make this unbounded, and is given a small variance.
     """
     X = checks.array(X, "X", (None, None))
+    Full().require_size(X.shape[1])
     if isinstance(groups, Pairs):
         sampling.require_rows(groups, len(X), "pairs", Pairs)
         groups = groups.components()
@@ -164,6 +167,7 @@ def rca(X: Any, groups: Any, *, unlabeled: Any = None) -> MetricProblem:
 
 
 def _inverse(prior: Any, d: int) -> Array:
+    Full().require_size(d)  # Before any work of that size.
     return np.eye(d) if prior is None else inverse_of_prior(checks.array(prior, "prior", (d, d)))
 
 

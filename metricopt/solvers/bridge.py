@@ -35,10 +35,10 @@ def estimated_seconds(family: str | None, size: Size) -> float:
     if family == "HIGHS" and size.linear:
         return 0.01 + factorising / 1e9 + rows**2 * n / 2e9  # The simplex pivots about once a row.
     if family in ("SCS", "OSQP"):
-        seconds = 0.03 + factorising / 2e9 + 3000 * (4 * rows * n + 10 * size.order**3) / 2e9
+        seconds = 0.03 + factorising / 2e9 + 3000 * (4 * rows * (n + 10) + 10 * size.order**3) / 2e9
         return seconds * (2 if family == "OSQP" else 1)
     coupled = min(n, rows) if block else n  # Those that meet the cone's own dense block.
-    seconds = 0.02 + 20 * (rows * n * coupled + (coupled + block) ** 3 / 3) / 5e9
+    seconds = 0.02 + 2e-5 * rows + 20 * (rows * n * coupled + (coupled + block) ** 3 / 3) / 5e9
     return seconds * (10 if family == "HIGHS" else 1)
 
 

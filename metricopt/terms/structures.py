@@ -9,7 +9,7 @@ from scipy import optimize
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
-from metricopt._support.limits import require_memory
+from metricopt._support.limits import require_matrix, require_memory
 from metricopt.errors import InputError
 from metricopt.geometry.frame import FAINT, Frame, compressed, principal_axes
 from metricopt.geometry.psd import project_psd, symmetric_part
@@ -162,6 +162,7 @@ class Bases(Structure):
 
     def require_size(self, d: int) -> None:
         checks.array(self.vectors, "The Bases' vectors", (None, d))
+        require_matrix(d)
 
     def _usable(self, allowed: Array) -> Array:
         """The vectors, with zeros for those that touch a feature which is not allowed."""
@@ -208,7 +209,7 @@ class Diagonal(Bases):
         pass
 
     def require_size(self, d: int) -> None:
-        pass
+        require_matrix(d)
 
     def _usable(self, allowed: Array) -> Array:
         return np.diag(allowed * 1.0)

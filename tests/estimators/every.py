@@ -17,6 +17,7 @@ REGRESSORS = [
 ]
 FROM_LABELS = [
     mo.KernelLearner(n_pairs=100, n_components=5, random_state=0),
+    mo.ContrastiveMetric(alpha=1e-3, random_state=0),
     *(learner(n_pairs=100, random_state=0) for learner in (mo.MMC, mo.ITML, mo.SDML)),
     mo.LSML(n_quadruplets=100, random_state=0),
     mo.SCML(n_neighbors=2, n_impostors=3, random_state=0),

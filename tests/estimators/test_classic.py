@@ -12,7 +12,7 @@ from tests import cases
 from tests.estimators.every import FROM_LABELS, each
 
 X, y = cases.classes(45)
-LEARNERS = FROM_LABELS[1:]
+LEARNERS = FROM_LABELS[2:]
 
 
 @each(LEARNERS)

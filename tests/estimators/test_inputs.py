@@ -27,7 +27,13 @@ def test_every_type_gives_the_result_of_float64_and_nothing_is_changed_or_printe
     X, y = data(estimator)
     X = np.column_stack([(10 * X[:, :2]).round(), X[:, 2] > 0])
     X.flags.writeable = y.flags.writeable = False
-    expected = fit_output(estimator, X, y)
+
+    def result(table, y):
+        if isinstance(estimator, mo.ContrastiveMetric):  # Its output keeps float32.
+            return clone(estimator).fit(table, y).get_mahalanobis_matrix()
+        return fit_output(estimator, table, y)
+
+    expected = result(X, y)
     mixed = pd.DataFrame(X, columns=[*"abc"]).astype({"a": "Int64", "b": "Float32", "c": "boolean"})
     for table in (
         X.astype(int),
@@ -36,9 +42,7 @@ def test_every_type_gives_the_result_of_float64_and_nothing_is_changed_or_printe
         sparse.csr_matrix(X),
         mixed,
     ):
-        assert_allclose(
-            fit_output(estimator, table, pd.Series(y).convert_dtypes()), expected, atol=1e-9
-        )
+        assert_allclose(result(table, pd.Series(y).convert_dtypes()), expected, atol=1e-9)
     assert capfd.readouterr() == ("", "")
 
 

@@ -9,10 +9,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import metricopt as mo
 from tests.estimators.every import ESTIMATORS, data, each, output
 
 
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks([*ESTIMATORS, mo.ContrastiveMetric()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

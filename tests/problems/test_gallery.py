@@ -4,6 +4,10 @@ import runpy
 
 import pytest
 from matplotlib import image, pyplot
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 
 from problems.papers import hajiabadi
 from tests import cases
@@ -88,3 +92,9 @@ def test_one_proximal_gradient_method_solves_the_smooth_problems():
     found = run("gallery.proximal_gradient")
     assert [row.ok for row in found["table"]] == [True] * 3
     assert {"MetricProblem, ITML", "Problem, two matrices"} <= set(found["passed"])
+
+
+def test_labels_improve_a_search_of_texts():
+    words = make_pipeline(TfidfVectorizer(), TruncatedSVD(96, random_state=0), Normalizer())
+    shares = run("gallery.text_search")["search"](words.fit_transform)
+    assert shares["after"] > shares["before"] + 0.05

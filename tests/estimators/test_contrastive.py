@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.model_selection import GridSearchCV, GroupKFold
+
+import metricopt as mo
+from problems.benchmarks.adapter import loss_gradient
+from tests import cases
+
+
+def embeddings(n_classes=20, each=12, d=16, seed=0):
+    """Classes differ in six directions, and three others are loud noise. All are rotated."""
+    rng, y = np.random.default_rng(seed), np.repeat(np.arange(n_classes), each)
+    X = rng.normal(size=(len(y), d)) * np.where(np.arange(d) < 3, 3, 0.3)
+    X[:, 3:9] += rng.normal(size=(n_classes, 6))[y]
+    return X @ np.linalg.qr(np.random.default_rng(1).normal(size=(d, d)))[0], y
+
+
+def map_at_r(Z, y):
+    found = []
+    for i, row in enumerate(cdist(Z, Z)):
+        hits = [y[k] == y[i] for k in np.argsort(row) if k != i][: (y == y[i]).sum() - 1]
+        found += [np.mean([hit * np.mean(hits[: r + 1]) for r, hit in enumerate(hits)])] * bool(
+            hits
+        )
+    return np.mean(found)
+
+
+def fit(*data, pairs=None, **settings):
+    return mo.ContrastiveMetric(random_state=0, **settings).fit(*data, pairs=pairs)
+
+
+X, y = embeddings()
+NEW = embeddings(seed=5)
+
+
+@pytest.mark.parametrize("holdout", ["rows", "classes"])
+def test_it_finds_new_classes_far_better_than_the_plain_distance(holdout):
+    model = fit(X, y, holdout=holdout)
+    assert model.certificate_.proven and model.scores_[np.inf] < max(model.scores_.values())
+    assert model.score(*NEW) == pytest.approx(map_at_r(model.transform(NEW[0]), NEW[1]))
+    assert model.score(*NEW) > map_at_r(*NEW) + 0.4
+
+
+def test_similar_pairs_alone_suffice():
+    X, _ = embeddings(150, 2)
+    pairs = mo.Pairs(np.arange(300).reshape(-1, 2), n_samples=300)
+    model = fit(X, pairs=pairs)
+    assert model.score(*NEW) > map_at_r(*NEW) + 0.4
+    assert model.score(X, pairs=pairs) == model.score(X, np.arange(300) // 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_say_nothing_keep_the_plain_distance(seed, tmp_path):
+    model = fit(X, np.random.default_rng(seed).permutation(y), scale=False)
+    mo.save(model, tmp_path / "plain")
+    for each in (model, mo.load(tmp_path / "plain")):
+        assert each.alpha_ == np.inf and each.certificate_ is None and each.scores_ == model.scores_
+        assert_allclose(each.get_mahalanobis_matrix(), np.eye(16))
+
+
+def test_a_given_alpha_solves_the_recipe():
+    model = fit(X, y, alpha=1e-3, scale=False)
+    assert mo.recipes.contrastive(X, y, alpha=1e-3).certify(A=model.get_mahalanobis_matrix())
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe"),
+    [
+        (
+            mo.ContrastiveMetric(alpha=1e-3, scale=False),
+            lambda X, pairs: mo.recipes.contrastive(X, pairs, alpha=1e-3),
+        ),
+        (mo.ITML(), mo.recipes.itml),
+    ],
+    ids=["ContrastiveMetric", "ITML"],
+)
+def test_the_rows_span_loses_nothing(model, recipe):
+    X, y = embeddings(4, 5, d=60)
+    pairs = mo.Pairs.from_labels(y, 200, random_state=0)
+    A = model.fit(X + 5, pairs=pairs).get_mahalanobis_matrix()
+    whole = recipe(X, pairs)
+    assert whole.objective(A) == pytest.approx(whole.solve("FACTORED").objective, rel=2e-4)
+
+
+@pytest.mark.parametrize("learner", [mo.ITML, mo.LSML])
+def test_the_span_leaves_the_whole_problem_nothing_to_do(learner):
+    model = learner(random_state=0).fit(*embeddings(4, 5, d=60))
+    assert model.certificate_.proven and model.solution_.A.shape == (60, 60) and model.n_iter_ < 4
+
+
+def test_units_and_offsets_change_no_neighbour():
+    expected = fit(X, y, scale=False).score(*NEW)
+    for unit in (1e-6, 1e6):
+        model = fit(unit * (X + 100), y, scale=False)
+        assert model.score(unit * NEW[0], NEW[1]) == pytest.approx(expected, abs=2e-3)
+
+
+def test_a_table_in_mixed_units_is_standardised():
+    X, y = cases.classes(150, 4)
+    model = fit(X * [1e-3, 1e3, 1, 50], y)
+    assert model.scaled_ and model.feature_importances_[0] > 0.5
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_narrow_floats_come_out_ready_for_an_index(dtype):
+    model = fit(X.astype(dtype), y, n_components=6)
+    Z = model.transform(NEW[0].astype(dtype))
+    assert Z.dtype == np.float32 and Z.flags.c_contiguous and Z.shape == (240, 6)
+    assert map_at_r(Z, NEW[1]) > map_at_r(*NEW) + 0.4
+
+
+def test_a_search_uses_its_score():
+    search = GridSearchCV(
+        mo.ContrastiveMetric(scale=False, random_state=0), {"alpha": [1e3, 1e-3]}, cv=GroupKFold(2)
+    )
+    assert search.fit(X, y, groups=y).best_params_ == {"alpha": 1e-3}
+
+
+def test_the_progress_bar(capsys):
+    fit(X, y, verbose=True)
+    assert "Fitting all rows" in capsys.readouterr().err
+
+
+def test_too_little_to_hold_out_warns():
+    with pytest.warns(UserWarning, match="too little to hold out"):
+        assert fit(X[:24], y[:24], holdout="classes").alpha_ == np.inf
+
+
+def test_the_peer_follows_its_own_loss():
+    (anchors, positives), classes = np.split(X[::12][:10], 2), np.array([0, 1, 2, 2, 3])
+    W, step = np.eye(16), cases.symmetric(16)
+
+    def loss(t):
+        logits = 20 - 20 * cdist(anchors @ (W + t * step), positives @ (W + t * step), "cosine")
+        logits[2, 3] = logits[3, 2] = -np.inf
+        return np.mean(np.log(np.exp(logits).sum(axis=1)) - np.diag(logits))
+
+    slope = np.vdot(loss_gradient(W, anchors, positives, classes), step)
+    assert slope == pytest.approx(cases.central_difference(loss), rel=1e-5)
+
+
+def test_pairs_that_share_only_a_topic_are_still_learned_from():
+    """A mate is one of 300 rows like it, so it is seldom found first under any metric."""
+    X, y = embeddings(4, 300)
+    model = fit(X, pairs=mo.Pairs(np.arange(1200).reshape(-1, 2), n_samples=1200), scale=False)
+    assert model.score(X, y) > map_at_r(X[::4], y[::4]) + 0.3
+
+
+def test_a_small_sure_gain_is_taken_when_a_larger_is_in_doubt():
+    rng, y = np.random.default_rng(3), np.repeat(np.arange(12), 15)
+    X = rng.normal(size=(180, 30)) * np.linspace(0.7, 1.3, 30) + 0.7 * rng.normal(size=(12, 30))[y]
+    model = fit(X, y, holdout="classes", scale=False)
+    assert max(model.scores_, key=model.scores_.get) < model.alpha_ < np.inf
