@@ -153,7 +153,7 @@ class Weights(Block):
         if len(S) <= 2 * _FIRST_WEIGHTS:
             return np.ones(len(S)), added
         kept, waking = self.bend * x * x > 0.01 * S, added * (x == 0)
-        most = max(_FIRST_WEIGHTS, np.count_nonzero(kept & (x != 0)) // 2)
+        most = max(_FIRST_WEIGHTS, int(np.count_nonzero(kept & (x != 0))) // 2)
         added[(x == 0) & (np.argsort(np.argsort(-waking)) >= most)] = 0
         return kept & (x != 0), added
 

@@ -127,7 +127,7 @@ class Descent:
             for x, turn, added in zip(parts, turns, additions, strict=True):
                 if turn is not None and x.ndim == 2:
                     x = np.hstack([x @ turn, np.sqrt(share) * added])
-                elif turn is not None:
+                elif turn is not None and added is not None:
                     x = np.copysign(np.sqrt(turn * x * x + share * added), x)
                 found.append(x)
             return found
