@@ -140,6 +140,8 @@ def _shortest(effects: sparse.sparray, moves: LinearOperator, target: Array) -> 
         if left <= 1e-3 * np.linalg.norm(target) or n * m > _DENSE_ENTRIES:
             return step
     system = moves.rmatmat(effects.T.toarray()).T
+    if not np.isfinite(np.vdot(system, system)):  # Multipliers so wild are beyond correcting.
+        return np.zeros(m)
     if n <= _FEW_UNKNOWNS:
         return linalg.lstsq(system, target, 1e-8, lapack_driver="gelsy")[0]
     gram = system @ system.T  # Far cheaper, and later steps make up for the digits that it loses.

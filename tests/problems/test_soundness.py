@@ -33,9 +33,9 @@ def said(drawn, answer, gap=0.0, shift=0.0, **bound):
     return Run("planted", answer=answer, certificate=certificate)
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", [*range(45), 13999])  # The last one's multipliers overflow.
 def test_the_library_says_nothing_false(seed):
-    examination = examine(case(seed), named=0 if seed % 3 else None)
+    examination = examine(case(seed), named=0 if seed % 3 and seed < 45 else None)
     false = [kind for kind, _, _ in examination.findings() if kind in FALSEHOODS]
     assert not false, report.account(examination)
 
