@@ -1,4 +1,4 @@
-"""The timed work of the solver, composing and classic benchmarks, by name."""
+"""The timed work of the solver, composing, classic and embedding benchmarks, by name."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.preprocessing import scale
 
 import metricopt as mo
-from problems.benchmarks import classic, composing, solvers
+from problems.benchmarks import classic, composing, embeddings, solvers
 
 
 def _cold(data, name, n, solver):
@@ -48,6 +48,10 @@ def _classic(data, name, learner):
     return lambda: getattr(mo, learner)(random_state=0, **settings).fit(X, **supervision)
 
 
+def _hinges(data):
+    return lambda: embeddings.hinge_problem(64).solve()
+
+
 # From (benchmark, row, case) to a function of the data's folder, which returns the work to time.
 WORKLOADS = {
     **{
@@ -71,4 +75,5 @@ WORKLOADS = {
         for learner in classic.LEARNERS
         for name in classic.SETS
     },
+    ("embeddings", "hinges", 64): _hinges,
 }
