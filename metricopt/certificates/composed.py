@@ -23,6 +23,7 @@ class Measured:
     variables: Mapping[str, Array]
     values: Array
     standing: Standing
+    breach: float  # Of the constraints alone, without the cone.
 
 
 def measure(
@@ -94,8 +95,9 @@ def measure(
     probe, floor = np.diag(extent * units.scale**2), floor or 1e-6 * units.level * extent
     scale = Scale.of(magnitudes, noise, least_size)
     size = scale.size
-    violations = [charged(broken(A, size), size, scaling), distance]
+    breach = broken(A, size)
+    violations = [charged(breach, size, scaling), distance]
     if distance > 1e-12:  # However small it looks, a fault that buys objective is not small.
         violations.append(ratio(abs(change_at(nearest)), size))
     standing = Standing(value, float(constant), scale, float(np.max(violations)))
-    return Measured(given, A, basis_weights, variables, values, standing)
+    return Measured(given, A, basis_weights, variables, values, standing, breach)

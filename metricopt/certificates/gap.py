@@ -12,6 +12,9 @@ from metricopt.forms.bound import Bound
 NUDGE = 1e-7  # A share of an answer that its last digits hold.
 _REACH, _ROUNDING = 100.0, 1e-5  # Of a floor: over a nudge, and the share that is only rounding.
 _SMALL_FAULT = 1e-3
+# Multipliers that are fitted to an answer cannot say what a violation above this has bought it.
+UNPRICED = 1e-10
+_FINEST = 1e-8
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,16 @@ def charged(violation: float, size: float, change: Callable[[float], float]) -> 
         return violation
     bend = np.nan_to_num(change(violation) + change(-violation), posinf=0, neginf=0)
     return max(violation, min(ratio(abs(bend), size), 1.0))
+
+
+def pricing_tol(violation: float, tol: float) -> float:
+    """For a solve that is to price a violation: as fine as it is, where solvers can be."""
+    return min(tol, max(violation, _FINEST))
+
+
+def is_finer(solved: Certificate, violation: float) -> bool:
+    """If not, that solve has slipped through the constraints too, and prices nothing."""
+    return solved.residuals["primal_feasibility"] <= max(violation / 2, _FINEST)
 
 
 def certify_gap(standing: Standing, bounds: Iterable[Bound], tol: float) -> Certificate:

@@ -15,10 +15,12 @@ def average_precisions(
     Lim, *A Metric Learning Reality Check*. ``queries`` and ``gallery`` index the rows, and a query
     never finds itself.
     """
+    gallery = np.random.default_rng(0).permutation(gallery)  # Or ties would favour sorted labels.
     place = np.full(len(Z), -1)
     place[gallery] = np.arange(len(gallery))
     mates = np.bincount(codes[gallery], minlength=codes.max() + 1)[codes] - (place >= 0)
-    queries, centre = queries[mates[queries] > 0], Z[gallery].mean(axis=0, dtype=float)
+    # One wild row would drag a mean so far that the others' distances were lost in rounding.
+    queries, centre = queries[mates[queries] > 0], np.median(Z[gallery[:256]], axis=0).astype(float)
     G, found = Z[gallery] - centre, [np.empty(0)]
     norms = np.einsum("nd,nd->n", G, G)
     for block in row_blocks(len(queries), len(G), max(2**21, 64 * len(G))):

@@ -52,19 +52,34 @@ def is_subgradient(piece: Oracle, P: Array, G: Array, scale: Array) -> bool:
 
     In units of typical entries, P must minimise the function less G, plus a square around P.
     """
-    own = np.maximum(scale, np.sqrt(np.abs(np.diag(P))))
+    value = piece.at(P)
+    size = abs(value) + float(np.abs(G * P).sum())
+    own = np.maximum(_confirmed(piece, P, scale, size), np.sqrt(np.abs(np.diag(P))))
     units = np.outer(own, own)
-    level = float(np.linalg.norm(G * units)) or abs(piece.at(P)) or 1.0
+    level = float(np.linalg.norm(G * units)) or abs(value) or 1.0
     move = cp.Variable(P.shape, symmetric=True)
     function = cp.sum(piece.function(cp.symmetric_wrap(P + cp.multiply(units, move))))
     tilted = (function - cp.sum(cp.multiply(G * units, move))) / level
     problem = cp.Problem(cp.Minimize(tilted + cp.sum_squares(move) / 2))
-    size = Size(move.size, move.size, Size.of(problem).order)
-    for solver in sorted(general_solvers(size), key=lambda each: each.name != "SCS"):
+    solvers = general_solvers(Size(move.size, move.size, Size.of(problem).order))
+    for solver in sorted(solvers, key=lambda each: each.name != "SCS"):
         try:
             solved = solver.run(Compiler(problem), 1e-9, 20_000).solved
         except SolverError:
             continue
         if solved and np.linalg.norm(value_of(move)) <= 1e-6:
-            return True
+            step = units * value_of(move)  # However short, it must not fall below the claim.
+            fall = value + np.vdot(G, step) - piece.at(P + step)
+            return bool(
+                fall <= 1e-6 * (size + np.abs(G * step).sum()) + 1e-14 * abs(piece.constant)
+            )
     return False
+
+
+def _confirmed(piece: Oracle, P: Array, scale: Array, size: float) -> Array:
+    """The scale came from the prox in question, so it shrinks until the term's values agree."""
+    value, most = piece.at(P), 1e3 * (size + piece.level)
+    for share in 0.1 ** np.arange(16):
+        if not 0 < most < abs(piece.at(P + np.diag((share * scale) ** 2)) - value) < np.inf:
+            break
+    return share * scale

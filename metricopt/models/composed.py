@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
-from metricopt.certificates.certificate import Certificate, is_final
+from metricopt.certificates.certificate import Certificate, has_bound, is_final
 from metricopt.certificates.composed import Measured
-from metricopt.certificates.gap import certify_gap
+from metricopt.certificates.gap import UNPRICED, certify_gap, pricing_tol
 from metricopt.errors import InputError
 from metricopt.forms.bound import Bound
 from metricopt.forms.compiled import Compiler, Outcome
@@ -207,18 +207,30 @@ class ComposedModel(Model[MetricSolution]):
         if dual is not None and not is_legacy(evidence_of(dual)):
             return self.against(evidence_of(dual), at, tol)
         own = placed_multipliers(now, as_mapping(multipliers, "multipliers"))
-        solution = self.against(self.implied_evidence(at, own), at, tol)
+        implied = self.implied_evidence(at, own)
+        solution = self.against(implied, at, tol)
         # With a multiplier for every constraint, they are being judged too.
-        if (
-            is_final(solution.certificate)
-            or multipliers
-            and not now.written
-            and len(own) == len(now.constraint_of) > 0
-        ):
+        if multipliers and not now.written and len(own) == len(now.constraint_of) > 0:
             return solution
-        dual, source = self.solved_for_a_bound(tol)
-        solution = self.against(evidence_of(dual), at, tol)
+        if (passed := is_final(solution.certificate)) and self._is_attained(implied, at, tol):
+            return solution
+        dual, source = self.solved_for_a_bound(pricing_tol(at.breach, tol) if passed else tol)
+        second = self.against(evidence_of(dual), at, tol)
+        own_bound, found = solution.certificate.bound, second.certificate
+        if not passed or has_bound(found) and found.bound > own_bound:
+            solution = second
         return replace(solution, certificate=replace(solution.certificate, bound_solver=source))
+
+    def _is_attained(self, evidence: Mapping[str, Any], at: Measured, tol: float) -> bool:
+        """Whether the answer, or a multiple of it, meets both the constraints and this bound."""
+        if at.breach <= UNPRICED:
+            return True
+        for share in (1 + at.breach, 1 - at.breach):
+            weights = None if at.basis_weights is None else at.basis_weights / share
+            moved = self.measured(at.A / share, weights, at.variables)
+            if moved.breach <= UNPRICED and self._against(evidence, moved, tol)[0].ok:
+                return True
+        return False
 
     def against(self, evidence: Mapping[str, Any], at: Measured, tol: float) -> MetricSolution:
         """The solution that holds a measured answer, judged by this evidence alone."""

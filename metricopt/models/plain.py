@@ -14,6 +14,7 @@ from metricopt._support.checks import Array
 from metricopt._support.tables import Named
 from metricopt.certificates.certificate import Certificate, has_bound, is_final
 from metricopt.certificates.faults import Inquiry, not_finite
+from metricopt.certificates.gap import UNPRICED, is_finer, pricing_tol
 from metricopt.errors import InputError, SolverError, TooLargeError
 from metricopt.forms.completion import completed
 from metricopt.forms.copied import Copy, held_by
@@ -101,27 +102,33 @@ class PlainProblem(Model[ProgramSolution]):
             values = self._by_variable(answer)
             if faults := not_finite(self._copy, values):
                 return replace(Certificate.of_non_finite(tol), faults=faults)
-            may_solve = evidence is None
+            may_solve, guessed = evidence is None, False
             if evidence is None:
                 duals = [each.dual_value for each in self._copy.written]
+                guessed = any(each is None for each in duals)
                 duals += [None] * len(self._copy.stated_by)
                 evidence = completed(self.compiler(), values, duals)
             certificate, optimum = self.judge(tol, **answer, dual=evidence).certificate, None
+            breach, passed = certificate.residuals["primal_feasibility"], is_final(certificate)
             if "primal_feasibility" in certificate.failures or not np.isfinite(
                 certificate.objective
             ):
                 certificate = self._as_infeasible(certificate)
             elif (
                 may_solve
-                and not is_final(certificate)
-                and (solved := self._solved(tol, time_limit))
+                and (not passed or guessed and breach > UNPRICED)
+                and (
+                    solved := self._solved(pricing_tol(breach, tol) if passed else tol, time_limit)
+                )
             ):
                 found = solved.dual or Named()
                 second = self.judge(tol, **answer, dual=found).certificate
                 if solved.certificate.worst <= tol:
                     optimum = self._by_variable(solved.variables)
+                if passed and not is_finer(solved.certificate, breach):
+                    certificate, evidence = self.judge(tol, **answer, dual=Named()).certificate, {}
                 # A solve that was cut short may give a weaker bound than the user's duals did.
-                if optimum or second.ok or not has_bound(certificate):
+                elif optimum or second.ok or not has_bound(certificate):
                     certificate, evidence = second, found
                 certificate = replace(certificate, bound_solver=solved.solver)
             if certificate.ok:

@@ -153,3 +153,17 @@ def test_a_small_sure_gain_is_taken_when_a_larger_is_in_doubt():
     X = rng.normal(size=(180, 30)) * np.linspace(0.7, 1.3, 30) + 0.7 * rng.normal(size=(12, 30))[y]
     model = fit(X, y, holdout="classes", scale=False)
     assert max(model.scores_, key=model.scores_.get) < model.alpha_ < np.inf
+
+
+def test_one_wild_cell_does_not_blur_the_other_rows_score():
+    X, y = make_blobs(200, 6, centers=5, cluster_std=3, random_state=0)
+    model = mo.ContrastiveMetric(alpha=1e-2, random_state=0).fit(X, y)
+    far, wild = X.copy(), X.copy()
+    far[10, 0], wild[10, 0] = 1e4, 1e14
+    assert model.score(wild, y) == pytest.approx(model.score(far, y), abs=1 / len(X))
+
+
+def test_ties_do_not_favour_sorted_labels():
+    X, y = make_blobs(200, 6, centers=2, shuffle=False, random_state=0)
+    model = mo.ContrastiveMetric(alpha=1e-2, random_state=0).fit(X, y)
+    assert model.score(0 * X, y) < 0.35  # Chance is about 0.27, and the rows' order gives 0.5.

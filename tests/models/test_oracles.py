@@ -101,3 +101,10 @@ def test_a_gradient_of_nans_is_named(solver):
     term = mo.Term(logistic, "mine", gradient=lambda A: np.full_like(A, np.nan))
     with pytest.raises(mo.InputError, match="gradient of 'mine' is NaN"):
         mo.MetricProblem(4, term + PULL).solve(solver)
+
+
+@pytest.mark.parametrize("units", [(1e-6, 1e-6), (1e-9, 1e-9), (1e-6, 1), (1e6, 1e6)])
+def test_a_wrong_prox_earns_no_bound_in_any_units(units):
+    T = np.diag(units)
+    term = mo.Term(lambda A: absolute(A - T), prox=lambda V, step: V)
+    assert not mo.MetricProblem(2, term).certify(A=T * [1.25, 1])
