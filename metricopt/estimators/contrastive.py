@@ -26,6 +26,7 @@ from metricopt.learning.contrastive import (
     Supervision,
     beats,
     codes_of,
+    taking_part,
 )
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.metric_problem import MetricProblem
@@ -65,7 +66,8 @@ class ContrastiveMetric(Thresholded, Estimator):
     alpha_ : float
         Infinite if the plain distance was kept. Then ``certificate_`` and ``solver_`` are None.
     scores_ : dict
-        For each alpha that was tried, the mean root of held-out queries' average precisions.
+        For each alpha that was tried, the mean root of held-out queries' average precisions, by
+        class if classes are held out.
     scaled_ : bool
     components_, feature_importances_, threshold_, certificate_, solver_, n_iter_
 
@@ -102,7 +104,7 @@ class ContrastiveMetric(Thresholded, Estimator):
         """Learn from class labels ``y``, or from similar ``pairs`` of rows."""
         raw = inputs.features(self, _at_least_single(X), reset=True, least=2)
         self._check_settings(raw.shape[1])
-        supervision = self._supervision(y, pairs, len(raw))
+        raw, supervision = taking_part(raw, self._supervision(y, pairs, len(raw)))
         codes, rng = codes_of(supervision), checks.generator(self.random_state)
         holdout = Holdout.of(supervision, self.holdout == "classes", rng)
         scaler = self._scaler(raw, holdout)

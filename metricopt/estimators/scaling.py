@@ -8,7 +8,10 @@ from sklearn.preprocessing import StandardScaler
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
+from metricopt.errors import InputError
 from metricopt.learning.bagging import Share
+
+_LARGEST = 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +30,17 @@ class Scaler:
     @classmethod
     def fit(cls, X: Array, y: Any, kind: str | None, weights: Array | None = None) -> "Scaler":
         """``kind`` is "standard", "range" (to [0, 1]) or None."""
+        low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
+        size = np.maximum(np.abs(low), np.abs(high))
+        if size.any() and not 1 / _LARGEST < size.max() < _LARGEST:
+            raise InputError(
+                f"X's largest entry is {size.max():.1e}, so its squared distances are "
+                "beyond float64. Multiply X by a constant."
+            )
         moments = StandardScaler()
         for rows in row_blocks(*X.shape):
             block = np.ascontiguousarray(X[rows], dtype=float)
             moments.partial_fit(block, sample_weight=None if weights is None else weights[rows])
-        low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
-        size = np.maximum(np.abs(low), np.abs(high))
         varies = high - low > 1e-14 * size
         spread = np.sqrt(np.abs(moments.var_)) * varies
         if kind is None:

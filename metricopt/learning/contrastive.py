@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
+from scipy import stats
 
 from metricopt._support.checks import Array
 from metricopt.errors import CertificateError
@@ -20,7 +21,7 @@ Solve = Callable[[MetricProblem, float, MetricSolution | None], MetricSolution]
 Supervision = Array | Pairs  # Class codes, or similar pairs.
 
 _MOST_ROWS = 5000  # That the penalty is chosen on.
-_QUERIES = 250  # Folds are added until they hold so many.
+_TRIALS = 250  # Folds are added until they hold out so many rows or classes.
 _STRIDE, _STEPS = 16.0, 7
 _PATH_TOL = 0.03  # A ranking needs far fewer digits than a certificate worth reporting.
 
@@ -29,6 +30,15 @@ def codes_of(supervision: Supervision) -> Array:
     """Rows with equal codes belong together, and -1 marks one that belongs with no other."""
     codes = supervision.components() if isinstance(supervision, Pairs) else supervision
     return np.where(np.bincount(codes + 1)[codes + 1] > 1, codes, -1)
+
+
+def taking_part(X: Array, supervision: Supervision) -> tuple[Array, Supervision]:
+    """Without the rows that have no label, or are in no pair."""
+    if isinstance(supervision, Pairs):
+        rows = np.union1d(supervision.similar, supervision.dissimilar)
+    else:
+        rows = np.flatnonzero(supervision >= 0)
+    return (X, supervision) if len(rows) in (0, len(X)) else (X[rows], _subset(supervision, rows))
 
 
 def _subset(supervision: Supervision, rows: Array) -> Supervision:
@@ -52,6 +62,7 @@ class Holdout:
     supervision: Supervision
     codes: Array
     folds: list[Fold]
+    by_class: bool
 
     @classmethod
     def of(cls, supervision: Supervision, by_class: bool, rng: np.random.Generator) -> "Holdout":
@@ -64,23 +75,32 @@ class Holdout:
             learned = codes_of(_subset(own, training))
             if len(np.unique(learned[learned >= 0])) > 1 and held.any():
                 folds.append(Fold(training, queries, queries if by_class else training))
-            if sum(len(fold.queries) for fold in folds) >= _QUERIES:
+            if sum(len(_trials(codes, fold, by_class)) for fold in folds) >= _TRIALS:
                 break
-        return cls(rows, own, codes, folds)
+        return cls(rows, own, codes, folds, by_class)
 
     def precisions(self, embedded: list[Array]) -> Array:
         """The root of each query's average precision, from the rows as each fold maps them.
 
         The root lets a move from rank 100 to 50 count: with one mate a query, little else moves.
+        A held-out class gives one mean, since its queries succeed or fail together.
         """
-        found = [
-            average_precisions(Z, self.codes, own.queries, own.gallery, at_r=False)
-            for Z, own in zip(embedded, self.folds, strict=True)
-        ]
-        return np.sqrt(np.concatenate([[], *found]))
+        found = [np.empty(0)]
+        for Z, own in zip(embedded, self.folds, strict=True):
+            roots = np.sqrt(average_precisions(Z, self.codes, own.queries, own.gallery, at_r=False))
+            if self.by_class:
+                codes = self.codes[own.queries]
+                _, places = np.unique(codes[np.bincount(codes)[codes] > 1], return_inverse=True)
+                roots = np.bincount(places, roots) / np.bincount(places)
+            found.append(roots)
+        return np.concatenate(found)
 
     def plain(self, X: Array) -> Array:
         return self.precisions([X] * len(self.folds))
+
+
+def _trials(codes: Array, fold: Fold, by_class: bool) -> Array:
+    return np.unique(codes[fold.queries]) if by_class else fold.queries
 
 
 def _row_folds(codes: Array, rng: np.random.Generator) -> Iterator[Array]:
@@ -97,9 +117,10 @@ def _class_folds(codes: Array, rng: np.random.Generator) -> Iterator[Array]:
 
 
 def beats(one: Array, other: Array) -> bool:
-    """Whether the same queries' precisions are higher, by two standard errors."""
-    gains = one - other
-    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
+    """Whether the same trials' precisions are higher, by a paired t-test at 2.5%."""
+    if (n := len(gains := one - other)) < 2:
+        return False
+    return bool(gains.mean() > stats.t.isf(0.025, n - 1) * gains.std(ddof=1) / np.sqrt(n))
 
 
 @dataclass(frozen=True, eq=False)

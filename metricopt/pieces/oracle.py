@@ -131,11 +131,7 @@ class Oracle(Piece):
     def growth(self, level: float, d: int) -> Growth:
         """From its slopes at zero, and where each diagonal entry would cost about the level."""
         level, squares = max(level, self.level), np.ones(self.d)
-        start = (
-            np.nan_to_num(self.gradient(np.zeros((self.d, self.d))), posinf=0, neginf=0)
-            if self.smooth
-            else 0 * np.eye(self.d)
-        )
+        start = np.nan_to_num(self.slope_near(np.zeros((self.d, self.d)))[1], posinf=0, neginf=0)
         for damping in (1.0, *[0.5] * 10):
             far = np.nan_to_num(self.slope_near(np.diag(squares))[1], posinf=0, neginf=0)
             costs = (np.abs(np.diag(start)) + np.abs(np.diag(far))) * squares / level

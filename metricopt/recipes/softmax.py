@@ -15,6 +15,7 @@ from metricopt.supervision.batching import Batching
 from metricopt.supervision.pairs import Pairs
 from metricopt.terms.penalties import Frobenius
 from metricopt.terms.softmax import Softmax
+from metricopt.terms.structures import Full
 
 SHARPNESS = 4.0  # Under the prior, two rows' mean squared distance is twice this.
 
@@ -36,6 +37,7 @@ def contrastive(
     row that is in no pair takes no part.
     """
     X = checks.array(X, "X", (None, None), copy=False)
+    Full().require_size(X.shape[1])
     if isinstance(y, Pairs):
         sampling.require_rows(y, len(X), "y", Pairs)
     else:

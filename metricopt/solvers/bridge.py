@@ -33,7 +33,8 @@ def estimated_seconds(family: str | None, size: Size) -> float:
     n, rows, block = size.unknowns, size.rows, size.order * (size.order + 1) // 2
     factorising = rows * n**2 + n**3 / 3 * bool(rows)
     if family == "HIGHS" and size.linear:
-        return 0.01 + factorising / 1e9 + rows**2 * n / 2e9  # The simplex pivots about once a row.
+        # The simplex pivots about once a row, and factorises a dense basis again every so often.
+        return 0.01 + factorising / 1e9 + rows**2 * n / 2e9 + min(rows, n) ** 4 / 1e11
     if family in ("SCS", "OSQP"):
         seconds = 0.03 + factorising / 2e9 + 3000 * (4 * rows * (n + 10) + 10 * size.order**3) / 2e9
         return seconds * (2 if family == "OSQP" else 1)

@@ -46,7 +46,8 @@ class Full(Structure):
     """Any positive semidefinite matrix."""
 
     def require_size(self, d: int) -> None:
-        fix = 'Use structure="diagonal" or mo.Bases, or reduce the features.'
+        require_matrix(d)  # Beyond that, no structure helps.
+        fix = 'Reduce them with PCA or, in a MetricProblem, use structure="diagonal" or mo.Bases.'
         require_memory(800.0 * d**2, f"An SDP on {d:,} features", fix)
 
     def groups(self, d: int) -> list[Array]:

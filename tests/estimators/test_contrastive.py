@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
+from sklearn.datasets import make_blobs
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import metricopt as mo
@@ -167,3 +168,33 @@ def test_ties_do_not_favour_sorted_labels():
     X, y = make_blobs(200, 6, centers=2, shuffle=False, random_state=0)
     model = mo.ContrastiveMetric(alpha=1e-2, random_state=0).fit(X, y)
     assert model.score(0 * X, y) < 0.35  # Chance is about 0.27, and the rows' order gives 0.5.
+
+
+def test_rows_in_no_pair_change_nothing():
+    rng = np.random.default_rng(0)
+    documents = rng.normal(size=(60, 8))
+    X = np.vstack([documents + rng.normal(size=(60, 8)) * np.linspace(0, 2, 8), documents])
+    more, mates = np.vstack([X, rng.normal(size=(30, 8)) * np.logspace(0, 3, 8)]), np.arange(120)
+    few, many = (
+        mo.ContrastiveMetric(alpha=1e-3, scale=True, random_state=0)
+        .fit(rows, pairs=mo.Pairs(mates.reshape(2, 60).T, n_samples=len(rows)))
+        .get_mahalanobis_matrix()
+        for rows in (X, more)
+    )
+    assert_allclose(few, many)
+
+
+@pytest.mark.parametrize("seed", [0, 56, 68, 81])
+def test_luck_on_a_few_classes_is_not_taken_for_a_better_metric(seed):
+    rng, y = np.random.default_rng(seed), np.repeat(np.arange(12), 10)
+    X = rng.normal(size=(12, 24))[y] + 0.8 * rng.normal(size=(120, 24))  # No direction is special.
+    model = mo.ContrastiveMetric(holdout="classes", random_state=seed).fit(X[:60], y[:60])
+    assert model.alpha_ == np.inf
+
+
+@pytest.mark.parametrize("unit", [1e160, 1e-170])
+@pytest.mark.parametrize("learner", [mo.ContrastiveMetric, mo.RCA, mo.MetricSVR])
+def test_squares_beyond_float64_are_explained(learner, unit):
+    X, y = make_blobs(60, 3, random_state=0)
+    with pytest.raises(mo.InputError, match="Multiply X by a constant"):
+        learner().fit(unit * X, y)

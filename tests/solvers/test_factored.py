@@ -102,3 +102,15 @@ def test_lmnn_never_lists_its_triplets():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert solution.certificate.proven and peak < 8 * 3000**2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_start_far_outside_the_constraints(seed):
+    """The first steps may drop every column, or meet a stiffness that then passes."""
+    rng, y = np.random.default_rng(seed), np.arange(18) % 3
+    X = (rng.normal(size=(18, 4)) + rng.normal(size=(3, 4))[y]) * [0.1, 1, 3, 10]
+    prior = mo.Frobenius(5 * np.eye(4))
+    softmax = mo.Softmax(X, mo.Pairs.from_labels(y, 24, random_state=0), groups=y)
+    assert_as_clarabel(mo.MetricProblem(4, softmax + prior, [mo.Trace() == 2]))
+    hinge = mo.Hinge(X, mo.Triplets.from_labels(y, 25, random_state=0), reduction="sum")
+    assert_as_clarabel(mo.MetricProblem(4, hinge + 0.01 * prior, [mo.Trace() <= 0.3]))

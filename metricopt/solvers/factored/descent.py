@@ -80,7 +80,8 @@ class Descent:
             rise = value - self.value
             if rise <= 1e-4 * length * slope + self.noise:
                 self.move(trial, value)
-                self._remember(step, self.gradient - before)
+                if not self._remember(step, self.gradient - before) and self._memory:
+                    self._memory.popleft()  # Or a stiffness that has passed keeps the steps short.
                 return slope < 0
             best = -slope * length / (2 * (rise - length * slope))
             length *= min(best, 0.5) if best > 0.1 else 0.1
@@ -89,9 +90,10 @@ class Descent:
         self._memory.clear()
         return had_memory
 
-    def _remember(self, s: Array, y: Array) -> None:
-        if (product := float(s @ y)) > 1e-10 * np.sqrt((s @ s) * (y @ y)):
+    def _remember(self, s: Array, y: Array) -> bool:
+        if curved := bool((product := float(s @ y)) > 1e-10 * np.sqrt((s @ s) * (y @ y))):
             self._memory.append((s, y, product))
+        return curved
 
     def calibrate(self, slopes: Sequence[Array]) -> None:
         """Measure each block's curvature, along a random step."""

@@ -72,6 +72,8 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
                         return candidate
                     rounds.tighten()
                 rounds.restart()
+                if inner > rounds.goal:  # Stuck, at a saddle that only a new column can leave.
+                    rounds.tune(objective.slopes(descent.point))
         if solved and not close and before / 2 < outer > objective.missed / rounds.size:
             rounds.softness = max(rounds.softness / 2, 1e-4)
         before, since = outer, 0
