@@ -60,3 +60,9 @@ def test_a_width_beyond_reach_is_refused(learner):
     X = np.random.default_rng(0).normal(size=(12, 200_000))
     with pytest.raises(mo.TooLargeError, match="[Rr]educe"):
         learner().fit(X, np.arange(12) % 2)
+
+
+def test_a_recipe_is_refused_as_its_learner_is():
+    X = np.random.default_rng(0).normal(size=(12, 200_000))
+    with pytest.raises(mo.TooLargeError, match="[Rr]educe"):
+        mo.recipes.contrastive(X, np.arange(12) % 2).solve()

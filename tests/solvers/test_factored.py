@@ -104,9 +104,9 @@ def test_lmnn_never_lists_its_triplets():
     assert solution.certificate.proven and peak < 8 * 3000**2
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_start_far_outside_the_constraints(seed):
-    """The first steps may drop every column, or meet a stiffness that then passes."""
+    """The first steps may drop every column."""
     rng, y = np.random.default_rng(seed), np.arange(18) % 3
     X = (rng.normal(size=(18, 4)) + rng.normal(size=(3, 4))[y]) * [0.1, 1, 3, 10]
     prior = mo.Frobenius(5 * np.eye(4))
@@ -114,3 +114,14 @@ def test_a_start_far_outside_the_constraints(seed):
     assert_as_clarabel(mo.MetricProblem(4, softmax + prior, [mo.Trace() == 2]))
     hinge = mo.Hinge(X, mo.Triplets.from_labels(y, 25, random_state=0), reduction="sum")
     assert_as_clarabel(mo.MetricProblem(4, hinge + 0.01 * prior, [mo.Trace() <= 0.3]))
+
+
+@pytest.mark.parametrize("seed", [71, 140])
+def test_a_stiffness_that_has_passed_is_forgotten(seed):
+    rng, y = np.random.default_rng(seed), np.arange(18) % 3
+    X = (rng.normal(size=(18, 4)) + rng.normal(size=(3, 4))[y]) * 10 ** rng.uniform(-1, 1, 4)
+    G = rng.normal(size=(4, 4))
+    hinge = mo.Hinge(X, mo.Triplets.from_labels(y, 25, random_state=0), reduction="sum")
+    objective = hinge + 0.01 * mo.Frobenius(G @ G.T + np.eye(4))
+    blocks = mo.BlockDiagonal([[0, 1], [2, 3]])
+    assert_as_clarabel(mo.MetricProblem(4, objective, [mo.Trace() <= 0.3], structure=blocks))

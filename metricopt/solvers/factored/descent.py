@@ -134,13 +134,16 @@ class Descent:
                 found.append(x)
             return found
 
-        for share in 0.25 ** np.arange(8):
+        share, last = 1.0, np.inf
+        while True:
             trial = Point(point.blocks, widened(point.parts, share))
-            if (value := self._value(trial)) <= self.value + self.noise + slack * self.trace:
+            rise = (value := self._value(trial)) - self.value
+            if rise <= self.noise + slack * self.trace:
                 break
-        else:
-            self.move(point)
-            return
+            if share < 1e-4 and not rise < last / 2:  # It is not the additions that cost.
+                self.move(point)
+                return
+            share, last = share / 4, rise
         remembered = list(self._memory)
         self._memory.clear()
         for s, y, _ in remembered:
