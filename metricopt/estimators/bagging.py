@@ -238,6 +238,11 @@ class MetricBagging(LearnedMetric, Estimator):
         parts = zip(self.weights_, self.estimators_, strict=True)
         return np.hstack([weight**0.5 * each._embed(X) for weight, each in parts])
 
+    @available_if(lambda self: hasattr(self, "components_") or not hasattr(self, "estimators_"))
+    def get_mahalanobis_matrix(self) -> Array:
+        """The weighted mean of the members' matrices, if they have any."""
+        return super().get_mahalanobis_matrix()
+
     @available_if(
         lambda self: (
             not isinstance(self, RegressorMixin) and isinstance(self.learner, KernelLearner)

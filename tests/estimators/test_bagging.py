@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
+from sklearn.svm import SVR
 
 import metricopt as mo
 from tests import cases
@@ -103,3 +104,10 @@ def test_what_cannot_be_bagged_is_explained():
         mo.MetricBagging(mo.LMNN).fit(X, y > 0)
     with pytest.raises(mo.InputError, match="weights"):
         mo.BagSVRML(weights=[1, 2]).fit(X, y)
+
+
+def test_a_bag_with_no_metric_can_itself_be_bagged():
+    model = mo.MetricBagging(mo.MetricBagging(SVR(), 2), 2, random_state=0).fit(X, y)
+    leaves = [svr.predict(NEW) for bag in model.estimators_ for svr in bag.estimators_]
+    assert_allclose(model.predict(NEW), np.mean(leaves, axis=0))
+    assert not hasattr(model, "get_mahalanobis_matrix")
