@@ -72,6 +72,21 @@ def test_a_heavy_row_inside_one_term(weight):
     assert not held(problem, [1, 3.01]) and not held(problem, [1, 5])
 
 
+@pytest.mark.parametrize("weight", [1e8, 1e10])
+def test_a_heavy_row_hides_no_light_one_at_an_optimum_of_zero(weight):
+    x = cp.Variable(2)
+    problem = cp.Problem(cp.Minimize(cp.norm1(cp.hstack([weight * (x[0] - 1), x[1] - 1]))))
+    assert held(problem, [1, 1])
+    assert not held(problem, [1, 1.01])
+
+
+def test_a_term_keeps_its_size_at_an_answer_near_zero():
+    x = cp.Variable(1)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x + 1)), [x >= 0])
+    assert held(problem, [1e-6])
+    assert not held(problem, [1e-3])
+
+
 @pytest.mark.parametrize("start", [1e7, 1.7e9])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_terms_that_cancel_around_an_offset(start, sign):
