@@ -131,3 +131,10 @@ def test_a_stopped_run_resumes(tmp_path, monkeypatch):
     monkeypatch.delattr(chunks, "examine")
     assert chunks.run_chunks(tmp_path, range(1, 4), named=0) == records
     assert report.summary(records).startswith("3 problems")
+
+
+def test_a_step_that_overflows_ends_in_a_verdict():
+    generated = case(15997)
+    solution = generated.build().solve("FACTORED", check="off")
+    optimum = generated.build().solve("CLARABEL").objective
+    assert bool(solution.certificate) == (solution.objective == pytest.approx(optimum, rel=2e-4))

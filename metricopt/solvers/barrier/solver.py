@@ -249,7 +249,7 @@ class BarrierSolver:
         with np.errstate(all="ignore"):
             try:
                 path = _Path(form, monitor.start)
-            except linalg.LinAlgError:
+            except (linalg.LinAlgError, OverflowError):
                 return Candidate(status="no start")
             return _follow(path, monitor)
 
@@ -281,7 +281,7 @@ def _follow(path: _Path, monitor: Monitor) -> Candidate:
                     each.stiffen()
                 path.restart(max(path.mu, 10 * path.size / path.nu))
                 continue
-        except linalg.LinAlgError:
+        except (linalg.LinAlgError, OverflowError):
             break
         if max(gap, decrease) <= goal * path.size:
             candidate = path.candidate(n_iter)

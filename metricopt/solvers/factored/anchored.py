@@ -128,7 +128,8 @@ class Limited(Envelope):
     def at(self, point: Point) -> float:
         z = sum(weight * each.at(point) for weight, each in self._active) - self.piece.room
         self.u = u = max(self.anchor + z / self._width, -np.inf if self.piece.equality else 0)
-        return u * z - self._width * (u - self.anchor) ** 2 / 2 if np.isfinite(z) else np.inf
+        step = u - self.anchor  # A wild trial step overflows a product to inf, but a power raises.
+        return self.anchor * z + step * (z - self._width * step / 2) if np.isfinite(z) else np.inf
 
     def terms(self, weight: float) -> Iterator[Term]:
         for own, each in self._active:

@@ -32,7 +32,7 @@ class FactoredSolver:
         with np.errstate(all="ignore"):
             try:
                 return _descend(Rounds(form, monitor.start, monitor.tol), monitor)
-            except np.linalg.LinAlgError:
+            except (np.linalg.LinAlgError, OverflowError):
                 return Candidate(status="diverged")
 
 
