@@ -5,12 +5,13 @@ import pytest
 
 import metricopt as mo
 from problems.benchmarks.soundness import case
+from problems.gallery import literature
 from tests import cases
 
 NEEDS = {
     "a correction relative to the multipliers": (3042, "BARRIER"),
     "a correction in natural units": (322, "CLARABEL"),
-    "multipliers that the answer settles": (3090, "CLARABEL"),
+    "multipliers that the answer settles": (994, "SCS"),
     "a tether that yields": (1593, "BARRIER"),
 }
 
@@ -29,6 +30,12 @@ def test_mixing_alone_mends_a_problem_too_large_to_correct(monkeypatch):
     nudged = {"multipliers": good.dual["multipliers"] * (1 + 1e-5)}
     certificate = problem.certify(A=good.A, dual=nudged)
     assert certificate and certificate.proven and certificate.bound > 0.999 * good.objective
+
+
+def test_a_ridge_on_a_general_matrix_absorbs_what_is_too_large_to_correct(monkeypatch):
+    monkeypatch.setattr("metricopt.forms.duality._LARGEST_SYSTEM", 0)
+    problem = literature.oasis(*literature.examples(5, 60)[literature.oasis])
+    assert problem.solve("CLARABEL").certificate.proven
 
 
 def test_a_gain_does_not_shrink_a_direction_that_costs_little():
