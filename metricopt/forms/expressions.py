@@ -144,7 +144,7 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
     """The worst row's violation, relative to its constant side.
 
     A row without one is relative to what each variable adds to it, at the answer and at the
-    ``typical`` values. Variables hold the answer.
+    ``typical`` values, shrunk to the answer's size unless that is noise. Variables hold the answer.
     """
     broken = broken_by(constraint)
     if not np.any(broken):
@@ -167,13 +167,23 @@ def violation_of(constraint: cp.Constraint, answer: Values, typical: Callable[[]
         # A constant inside an atom, such as a ball's centre, is no measure of its radius.
         stated = np.abs(value_of(constraint.expr) - value_of(without_constants(constraint.expr)))
         bound, least = np.where(stated > 0, np.minimum(bound, stated), bound), 1e-6
-    sizes = np.maximum(bound, least * added(answer))
-    if not constant.all():
-        usual = added(typical())
-        if not usual.all() and isinstance(constraint, _ROWS) and constraint.expr.is_affine():
-            # A symmetric value adds nothing to X == X.T, but its upper half does.
-            usual = np.where(usual > 0, usual, added(_upper(answer)) + added(_upper(typical())))
-        sizes = np.where(constant != 0, sizes, added(answer) + usual)
+    sides = added(answer)
+    sizes = np.maximum(bound, least * sides)
+    if constant.all():
+        return _relative(constraint, broken, sizes)
+    usual = added(typical())
+    if not usual.all() and isinstance(constraint, _ROWS) and constraint.expr.is_affine():
+        # A symmetric value adds nothing to X == X.T, but its upper half does.
+        usual = np.where(usual > 0, usual, added(_upper(answer)) + added(_upper(typical())))
+    extent = min(1.0, float(np.max(sides / usual, where=usual > 0, initial=0)))
+    loose, tight = (
+        _relative(constraint, broken, np.where(constant != 0, sizes, sides + share * usual))
+        for share in (1, extent)
+    )
+    return max(loose, min(tight, extent))
+
+
+def _relative(constraint: cp.Constraint, broken: Array, sizes: Array) -> float:
     if isinstance(constraint, cp.constraints.PSD):
         S = value_of(constraint.expr)
         sizes = np.maximum(sizes.reshape(S.shape), np.abs(S))

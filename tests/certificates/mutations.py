@@ -16,7 +16,7 @@ TESTS = [
     "tests/certificates/test_conditions.py",
     "tests/models/test_own_parts.py",
     *(f"tests/certificates/test_{name}.py" for name in ("repairs", "invariance", "hard_cases")),
-    *(f"tests/certificates/test_{name}.py" for name in ("written_units", "floors")),
+    *(f"tests/certificates/test_{name}.py" for name in ("written_units", "floors", "violations")),
     "tests/models/test_plain.py",
 ]
 EDITS = [
@@ -59,6 +59,8 @@ EDITS = [
     ("forms/duality.py", "            self.mixed,\n", ""),
     ("forms/duality.py", "            self.corrected,\n", ""),
     ("forms/duality.py", "self.absorbed,", ""),
+    ("forms/expressions.py", "max(loose, min(tight, extent))", "loose"),
+    ("forms/expressions.py", "min(tight, extent)", "tight"),
     ("forms/duality.py", "partial(self.corrected, naturally=True),", ""),
     ("forms/composite.py", "yield from self._bounds(settled, A, weights)", "pass"),
     ("solvers/barrier/solver.py", "np.minimum(1, 3 * self.share / sizes)", "1.0"),

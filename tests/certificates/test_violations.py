@@ -47,3 +47,13 @@ def test_a_violation_that_scaling_mends_needs_no_solve(side):
     certificate = problem.certify(A=(1 + side * 1e-6) * np.eye(2))
     assert certificate and certificate.residuals["primal_feasibility"] > 0
     assert not certificate.bound_solver
+
+
+@pytest.mark.parametrize("bulk", [1e2, 1e3])
+def test_a_large_objective_does_not_shrink_a_violation(bulk):
+    z = cp.Variable()
+    problem = cp.Problem(cp.Minimize(y + bulk * z), [x <= y, x >= 1, z >= 1])
+    x.value, z.value, y.value = 1.0, 1.0, 1.0
+    assert mo.certify(problem)
+    y.value = 0.998
+    assert "primal_feasibility" in mo.certify(problem).failures
