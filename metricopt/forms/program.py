@@ -49,6 +49,8 @@ class Program:
         The size of a multiplier, which a first-order solver does well to know from the start.
     any_units : bool
         Whether it holds CVXPY code whose numbers nobody has brought near one.
+    dual_step : float, optional
+        A step size for the multipliers of an LP that the model has scaled. OSQP keeps both.
     """
 
     compiler: Callable[[], Compiler]
@@ -58,6 +60,7 @@ class Program:
     restate: Callable[[Answer], bool] | None = None
     typical_dual: float = 1.0
     any_units: bool = False
+    dual_step: float | None = None
 
     @property
     def problem(self) -> cp.Problem:

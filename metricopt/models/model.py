@@ -289,7 +289,8 @@ class Model(Generic[Result]):
             if isinstance(error, TooLargeError):
                 raise
             return Named(), ""
-        return solution.answer.get("dual") or Named(), solution.solver
+        found = solution.answer.get("dual")
+        return Named() if found is None else found, solution.solver
 
     @staticmethod
     def bounds_are_unlimited() -> bool:

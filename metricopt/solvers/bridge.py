@@ -89,6 +89,7 @@ class CvxpySolver:
         warm: bool = False,
         typical_dual: float = 1.0,
         units: Rescaling | None = None,
+        dual_step: float | None = None,
     ) -> Outcome:
         options = self.settings.options(precision, max_iter, seconds, self._options)
         if self._family == "SCS":
@@ -97,6 +98,10 @@ class CvxpySolver:
             options.setdefault(
                 "adaptive_rho_tolerance", 10
             )  # On an LP its step size never settles.
+        if self._family == "OSQP" and dual_step:
+            # Its own scaling would undo the model's, and over-relaxation slows it on an LP.
+            steady = {"adaptive_rho": False, "rho": dual_step, "scaling": 0, "alpha": 1.0}
+            options = {**steady, **options}
         try:
             warm = warm and self.settings.resumes
             return run(compiler, self._interface(compiler), options, warm, units)
@@ -126,8 +131,9 @@ class CvxpySolver:
             left = tries.left
             if left and hasty and self.settings.usual >= 1:
                 left = min(left, _PATIENCE)
+            limits = remaining[0], left, monitor.time_left
             outcome = self.run(
-                form.compiler(), remaining[0], left, monitor.time_left, warm, form.typical_dual
+                form.compiler(), *limits, warm, form.typical_dual, dual_step=form.dual_step
             )
             answer, warm = tries.add(outcome), True
             if tries.over:

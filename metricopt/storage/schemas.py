@@ -170,7 +170,11 @@ PARTS = (
     Schema(
         "kernel_weight_solution",
         KernelWeightSolution,
-        {**_SOLUTION, **_same("kernel_weights", "multiplier", "eigenvectors")},
+        {
+            **_SOLUTION,
+            **_same("kernel_weights", "multiplier", "eigenvectors"),
+            **_same("threshold", "dual"),
+        },
     ),
     Schema("kernel", Kernel, _same("shapes", "weights", "widths")),
     Schema("base_kernel", BaseKernel, _same("kind", "gamma")),
