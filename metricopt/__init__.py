@@ -31,7 +31,10 @@ from metricopt.estimators.mlkr import MLKR
 from metricopt.estimators.svrml import SVRML
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.metric import Metric
-from metricopt.learning.closed_form import leave_one_out_residuals
+from metricopt.learning.kernel_weighting import KernelWeighting
+from metricopt.learning.orchestrator import Aggregate, Aggregator, Finisher, Learner, Resampler
+from metricopt.learning.ridge import leave_one_out_residuals
+from metricopt.learning.training import Training
 from metricopt.learning.validation_loss import ValidationLoss
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.l2svr_dual import L2SVRDual
@@ -70,6 +73,8 @@ from metricopt.terms.structures import Bases, BlockDiagonal
 __version__ = "0.1.0"
 
 __all__ = [
+    "Aggregate",
+    "Aggregator",
     "BagSVRML",
     "Bases",
     "BlockDiagonal",
@@ -79,12 +84,13 @@ __all__ = [
     "CertificateWarning",
     "Collapse",
     "Constraint",
-    "ContrastiveMetric",
     "ContradictionError",
+    "ContrastiveMetric",
     "DistanceBounds",
     "EigenvalueBounds",
     "ExcludeFeatures",
     "FileFormatError",
+    "Finisher",
     "FormSolver",
     "Frobenius",
     "Hinge",
@@ -95,12 +101,14 @@ __all__ = [
     "Kernel",
     "KernelLearner",
     "KernelWeightLP",
+    "KernelWeighting",
     "L1",
     "L2SVR",
     "L2SVRDual",
     "LMNN",
     "LSML",
     "LandmarkSVR",
+    "Learner",
     "Linear",
     "LogDet",
     "LogSumExp",
@@ -124,6 +132,7 @@ __all__ = [
     "Push",
     "Quadruplets",
     "RCA",
+    "Resampler",
     "RootHinge",
     "RowSparsity",
     "SCML",
@@ -141,6 +150,7 @@ __all__ = [
     "Term",
     "TooLargeError",
     "Trace",
+    "Training",
     "Triplets",
     "UnboundedError",
     "UnsupportedSolverError",

@@ -35,6 +35,12 @@ VARIANTS = [
     mo.BagSVRML(2, aggregation="prediction", weights=np.array([1, 2]), **FAST),
     mo.SVRML(penalty=lambda A: 0.1 * A[0, 0], constraints=[mo.Trace() <= 9], max_iter=2),
     mo.MetricSVR(2, cv=KFold(3), random_state=np.random.RandomState(0)),
+    mo.BagSVRML(2, aggregation="kernel", **FAST),
+    mo.BagSVRML(
+        2, aggregation=mo.KernelWeighting(extra=[(np.eye(3), "rbf")]), n_landmarks=9, **FAST
+    ),
+    mo.MetricSVR(2, aggregation="kernel", max_iter=2),
+    mo.MetricBagging(mo.MLKR(), 2, aggregation="kernel"),
     mo.MetricBagging(mo.recipes.lmnn, 2),
     mo.MetricBagging(mo.KernelLearner("lp"), 2),
     mo.MetricBagging(mo.MLKR(), 2),
@@ -43,8 +49,8 @@ VARIANTS = [
 ]
 FILES = sorted(SAVED.glob("*/*.metricopt"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
-# Only the fit that sets them reads them.
-SCRATCH = {("SVRML", "_learned_C"), ("FittedSVR", "residuals")}
+# Only the fit that sets it reads it.
+SCRATCH = {("FittedSVR", "residuals")}
 
 
 def reloaded(model, folder):

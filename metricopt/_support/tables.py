@@ -1,6 +1,6 @@
 """Tables as text and as HTML, and the read-only mapping that results use."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from html import escape
 from typing import Any, TypeVar
@@ -40,6 +40,12 @@ class Named(Mapping[str, Value]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def items(self) -> ItemsView[str, Value]:
+        return self._items.items()
+
+    def values(self) -> ValuesView[Value]:
+        return self._items.values()
 
     def __repr__(self) -> str:
         return repr(self._items)

@@ -1,5 +1,6 @@
 """The verdict on an answer."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -97,8 +98,8 @@ class Certificate(Tabular):
     @property
     def worst(self) -> float:
         """The largest residual."""
-        return float(
-            np.nan_to_num(np.max([*self.residuals.values()] or np.inf), nan=np.inf, posinf=np.inf)
+        return max(
+            (np.inf if math.isnan(r) else r for r in self.residuals.values()), default=np.inf
         )
 
     def __bool__(self) -> bool:

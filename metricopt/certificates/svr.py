@@ -17,18 +17,18 @@ def certify_dual(
     is the size of an entry of beta; as a floor, it keeps a zero optimum certifiable.
     """
     y, costs, epsilon = form.y, form.costs, form.epsilon
-    s = target_scale(y)
+    s = form.scale
     unit = s / (form.K.diagonal().max() + 1 / costs.max())
     r = y - intercept - K_beta
     outside, subgradient = excess(r, epsilon), r - beta / costs
-    norm = np.abs(beta).sum()
+    norm, beyond = np.abs(beta).sum(), excess(subgradient, epsilon)
     # Centring y changes nothing when sum(beta) = 0, and avoids cancellation.
-    dual = beta @ (K_beta + beta / costs) / 2 - (y - y.mean()) @ beta + epsilon * norm
+    dual = beta @ (K_beta + beta / costs) / 2 - (y - y.sum() / len(y)) @ beta + epsilon * norm
     bound = form.bound(beta, K_beta, intercept)
     size = abs(dual) + s * unit
     residuals = {
         "primal_feasibility": abs(beta.sum()) / (norm + unit),
-        "dual_feasibility": np.abs(excess(subgradient, epsilon)).max() / s,
+        "dual_feasibility": np.abs(beyond).max() / s,
         "stationarity": np.abs(beta / costs - outside).max() / s,
         "complementarity": (epsilon * norm - beta @ subgradient.clip(-epsilon, epsilon)) / size,
         "gap": abs(dual - bound) / size,

@@ -5,15 +5,18 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from metricopt.estimators.bagging import MetricBagging
+from metricopt.estimators.settings import read_solvers
 from metricopt.estimators.svrml import LEARNING_RATES, SVRML
-from metricopt.learning.solver_choice import SolverOptions
+from metricopt.learning.solver_choice import SolverOptions, Solvers
 
 
 class BagSVRML(RegressorMixin, MetricBagging):
     """`MetricBagging` of `SVRML`, with the parameters and attributes of both.
 
     The defaults are the paper's: five members on independent halves, their metrics averaged, and
-    one SVR on all rows. ``history_`` has a list for each member.
+    one SVR on all rows. ``history_`` has a list for each member. With ``aggregation="kernel"`` it
+    composes all three models: ``svr_solver`` solves the dual, ``metric_solver`` the prox, and
+    ``kernel_solver`` the LP.
     """
 
     def __init__(
@@ -31,16 +34,18 @@ class BagSVRML(RegressorMixin, MetricBagging):
         learn_C: bool = False,
         max_iter: int = 30,
         tol: float = 1e-4,
-        resampling: str = "subsample",
+        resampling: Any = "subsample",
         max_samples: float = 0.5,
         weights: Any = None,
-        aggregation: str = "metric",
+        aggregation: Any = "metric",
+        finish: Any = None,
         cv: Any = None,
         n_components: int | None = None,
         n_landmarks: Any = "auto",
         scale: bool = True,
         svr_solver: Any = "auto",
         metric_solver: Any = "auto",
+        kernel_solver: Any = "auto",
         solver_options: SolverOptions = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -57,8 +62,11 @@ class BagSVRML(RegressorMixin, MetricBagging):
         self.scale, self.svr_solver, self.metric_solver = scale, svr_solver, metric_solver
         self.n_jobs, self.verbose, self.time_limit = n_jobs, verbose, time_limit
         self.warm_start, self.random_state = warm_start, random_state
-        self.solver_options = solver_options
+        self.finish, self.kernel_solver, self.solver_options = finish, kernel_solver, solver_options
 
     def _learner(self) -> SVRML:
         own = self.get_params(deep=False)
         return SVRML(**{name: own[name] for name in SVRML().get_params() if name in own})
+
+    def _solvers(self) -> Solvers:
+        return read_solvers(self)

@@ -1,11 +1,11 @@
-"""The orchestrator: resample, fit members in parallel, and average their metrics."""
+"""The scikit-learn front of the orchestrator."""
 
-from collections.abc import Callable
-from functools import partial
+import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
+from sklearn.base import BaseEstimator, RegressorMixin, is_regressor
 from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags
 from sklearn.utils.metaestimators import available_if
@@ -14,46 +14,80 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
 from metricopt.errors import InputError
-from metricopt.estimators import inputs, members
+from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric, keep_svr
 from metricopt.estimators.kernel_learner import KernelLearner, gram
-from metricopt.estimators.scaling import Scaler
+from metricopt.estimators.members import Parts, parts_for
+from metricopt.estimators.settings import read_solvers
 from metricopt.estimators.supervised import KINDS
 from metricopt.estimators.svrml import SVRML
-from metricopt.learning.bagging import Share, fit_members
-from metricopt.learning.final_fit import landmark_count
-from metricopt.learning.resampling import MEMBER_ROWS, SCHEMES, Sampler, sample_size, user_splits
+from metricopt.learning.averaging import MeanPrediction, mean_matrix
+from metricopt.learning.final_fit import FittedSVR
+from metricopt.learning.kernel_weighting import KernelWeighting, WeightedKernels
+from metricopt.learning.orchestrator import Ensemble, Orchestrator, Resampler
+from metricopt.learning.resampling import SCHEMES, Sampler, sample_size
+from metricopt.learning.solver_choice import SolverOptions, Solvers
+from metricopt.learning.training import Training, user_splits
 from metricopt.supervision.sampling import require_rows
 
-Task = Callable[[Share], Any]
+_AVERAGES = "metric", "prediction"
+# What only some fits leave, and a later one must not inherit.
+_OCCASIONAL = (
+    *("_svr", "solution_", "C_", "kernel_", "n_landmarks_", "_matrix", "components_"),
+    *("kernel_weights_", "kernel_solution_", "kernel_solver_", "history_"),
+)
+
+
+def _part(given: Any, name: str, method: str, named: dict[str, Any]) -> Any:
+    """The user's own part, or the one of ours that it names."""
+    if hasattr(given, method) and not isinstance(given, type):
+        return given
+    if not isinstance(given, str | None) or given not in named:
+        choices = ", ".join(map(repr, named))
+        raise InputError(
+            f"{name} must be one of {choices}, or an object with {method}; not {given!r}."
+        )
+    return named[given]
 
 
 class MetricBagging(LearnedMetric, Estimator):
-    """Bags any metric learner.
+    """Bags any metric learner: resample, fit members, aggregate, finish.
+
+    Each of the four takes an object of your own: see `Resampler`, `Learner`, `Aggregator` and
+    `Finisher`.
 
     Parameters
     ----------
-    learner : estimator or function, default ``SVRML()``
+    learner : estimator, function or Learner, default ``SVRML()``
         An estimator with a metric; a `KernelLearner`, whose kernels are averaged; or a function
         from ``(X, y)`` to a `MetricProblem`. Under ``fit(X, pairs=...)`` it gets ``(X, pairs)``.
     n_estimators : int
-    resampling : "subsample", "bootstrap" or "disjoint"
+    resampling : "subsample", "bootstrap", "disjoint" or Resampler
         The paper's independent draws of training and validation rows; the same with replacement;
         or validation on the rows left out. With ``cv`` or ``groups``, members take those splits.
     max_samples : float or int
         Each member's share of the rows, or their number. For `SVRML`, a share is capped at 1,000
         training and 2,000 validation rows.
     weights : array of shape (n_estimators,), optional
-    aggregation : "metric" or "prediction"
+    aggregation : "metric", "prediction", "kernel" or Aggregator
         For `SVRML`: one SVR on the mean metric, or the mean of an SVR on each metric. Both use
-        all rows. Other regressors always average their members' predictions.
+        all rows. Under either, other regressors average their members' predictions. "kernel" is
+        one SVR on the sum of the members' kernels that `KernelWeighting` finds, for any learner.
+    finish : Finisher, optional
+        Takes the place of the final SVR.
+    kernel_solver : for `KernelWeightLP`; "auto" is HiGHS
+    solver_options : dict, optional
+        Native options for it.
     cv, n_components, n_jobs, verbose, time_limit, warm_start, random_state : as in `MetricSVR`
 
     Attributes
     ----------
     estimators_ : the members; solutions, if ``learner`` is a function
     weights_ : array that sums to one
+    kernel_weights_, kernel_solution_, kernel_solver_ : of the LP, if there was one
+        Then ``kernel_`` takes raw rows, and `transform` uses the metrics' mean under these weights.
     certificate_ : the final SVR's, or else the worst of the members'
+    solves_ : the count, time and worst residual of the last fit's solves, by model and solver
     stop_reason_ : "completed" or "time_limit"
     """
 
@@ -62,12 +96,15 @@ class MetricBagging(LearnedMetric, Estimator):
         learner: Any = None,
         n_estimators: int = 5,
         *,
-        resampling: str = "subsample",
+        resampling: Any = "subsample",
         max_samples: float = 0.5,
         weights: Any = None,
-        aggregation: str = "metric",
+        aggregation: Any = "metric",
+        finish: Any = None,
         cv: Any = None,
         n_components: int | None = None,
+        kernel_solver: Any = "auto",
+        solver_options: SolverOptions = None,
         n_jobs: int | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
@@ -78,6 +115,7 @@ class MetricBagging(LearnedMetric, Estimator):
         self.max_samples, self.weights, self.aggregation = max_samples, weights, aggregation
         self.cv, self.n_components, self.n_jobs, self.verbose = cv, n_components, n_jobs, verbose
         self.time_limit, self.warm_start, self.random_state = time_limit, warm_start, random_state
+        self.finish, self.kernel_solver, self.solver_options = finish, kernel_solver, solver_options
 
     def _learner(self) -> Any:
         return SVRML() if self.learner is None else self.learner
@@ -85,7 +123,17 @@ class MetricBagging(LearnedMetric, Estimator):
     def _regresses(self) -> bool:
         if hasattr(self, "_predicts") or isinstance(self, RegressorMixin):
             return getattr(self, "_predicts", True)
-        return isinstance(self._learner(), BaseEstimator) and is_regressor(self._learner())
+        learner = self._learner()
+        if (
+            self._weights_kernels()
+            or hasattr(learner, "fit_member")
+            and self.aggregation == "prediction"
+        ):
+            return True
+        return isinstance(learner, BaseEstimator) and is_regressor(learner)
+
+    def _weights_kernels(self) -> bool:
+        return self.aggregation == "kernel" or isinstance(self.aggregation, KernelWeighting)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,37 +152,61 @@ class MetricBagging(LearnedMetric, Estimator):
         pairs: Any = None,
     ) -> Self:
         """``X_val`` and ``y_val`` replace every member's validation rows."""
-        deadline, count = (
-            Deadline.after(self.time_limit),
-            checks.count(self.n_estimators, "n_estimators"),
-        )
+        deadline = Deadline.after(self.time_limit)
+        count = checks.count(self.n_estimators, "n_estimators")
+        weights = checks.weights(getattr(self, "weights", None), "weights", count)
         earlier = self._earlier_members(count)
         if not earlier:
-            self.__dict__.pop("_predicts", None)
-        X = inputs.features(self, X, reset=not earlier, least=2)
-        if pairs is not None:
-            require_rows(pairs, len(X), "pairs", KINDS)
-        if self._regresses():
-            y = inputs.targets(self, y, len(X))
-        elif y is not None or pairs is None:
-            y = inputs.labels(self, y, len(X))
-            y = np.array(y.tolist()) if len(set(map(type, y))) == 1 else y
-        weights = checks.weights(getattr(self, "weights", None), "weights", count)
-        held_out = inputs.validation_set(self, X_val, y_val)
-        if not earlier:
+            vars(self).pop("_predicts", None)
             self._seed = int(checks.generator(self.random_state).integers(2**31))
-        sampler = self._sampler(len(X), user_splits(self.cv, X, y, groups))
-        task, finish = self._plan(X, y, sampler, deadline)
-        options: Any = {"n_jobs": self.n_jobs, "deadline": deadline, "verbose": self.verbose}
-        fitted = earlier + fit_members(
-            task, X, y, pairs, held_out, sampler, range(len(earlier), count), **options
-        )
-        weights = weights[: len(fitted)] if weights[: len(fitted)].any() else np.ones(len(fitted))
-        self.weights_, self._predicts = weights / weights.sum(), self._regresses()
-        self.stop_reason_ = "time_limit" if deadline.passed else "completed"
-        finish(fitted)
-        self._summarise()
+        X = inputs.features(self, X, reset=not earlier, least=2)
+        y = self._targets(y, pairs, len(X))
+        X_val, y_val = inputs.validation_set(self, X_val, y_val) or (None, None)
+        splits = user_splits(self.cv, X, y, groups)
+        data = Training(X, y, X_val, y_val, pairs, splits, self._seed)
+        data = replace(data, deadline=deadline, n_jobs=self.n_jobs, solvers=self._solvers())
+        self._keep(self._orchestrator(data).fit(data, weights, earlier), data)
         return self
+
+    def _orchestrator(self, data: Training) -> Orchestrator:
+        parts = self._parts(data)
+        if (
+            data.pairs is not None
+            and data.y is not None
+            and not parts.takes_pairs
+            and self.aggregation in _AVERAGES
+        ):
+            message = 'pairs has no effect: these members learn from y. Set aggregation="kernel".'
+            warnings.warn(message, stacklevel=4)
+        aggregators = {
+            "metric": parts.aggregator,
+            "prediction": MeanPrediction(),
+            "kernel": KernelWeighting(),
+        }
+        return Orchestrator(
+            _part(self.resampling, "resampling", "draw", self._samplers(len(data.X), parts)),
+            parts.learner,
+            _part(self.aggregation, "aggregation", "aggregate", aggregators),
+            _part(self.finish, "finish", "finish", {None: parts.finisher}),  # type: ignore[dict-item]
+            self.verbose,
+        )
+
+    def _parts(self, data: Training) -> Parts:
+        learner = self._learner()
+        if isinstance(learner, SVRML):
+            return learner.parts(data)
+        return parts_for(learner, data, self._regresses())
+
+    def _solvers(self) -> Solvers:
+        learner, own = self._learner(), read_solvers(self)
+        return (
+            replace(read_solvers(learner), kernel=own.kernel) if isinstance(learner, SVRML) else own
+        )
+
+    def _samplers(self, n_rows: int, parts: Parts) -> dict[str, Resampler]:
+        size = sample_size(self.max_samples, n_rows, self.resampling)
+        caps = parts.caps if isinstance(self.max_samples, float) else None
+        return {scheme: Sampler(scheme, size, caps) for scheme in SCHEMES}
 
     def _earlier_members(self, count: int) -> list[Any]:
         earlier = list(getattr(self, "estimators_", [])) if self.warm_start else []
@@ -143,85 +215,61 @@ class MetricBagging(LearnedMetric, Estimator):
                 f"n_estimators={count} is below the {len(earlier)} members already fitted. Raise "
                 "it, or set warm_start=False."
             )
+        if earlier and self._weights_kernels() and not hasattr(self, "kernel_weights_"):
+            raise InputError(
+                "The members so far have seen the rows that their kernels would be weighted on. "
+                "Set warm_start=False."
+            )
         return earlier
 
-    def _sampler(self, n_rows: int, splits: Any) -> Sampler:
-        scheme = checks.choice(self.resampling, "resampling", SCHEMES)
-        size = sample_size(self.max_samples, n_rows, scheme)
-        bounded = isinstance(self._learner(), SVRML) and isinstance(self.max_samples, float)
-        return Sampler(n_rows, scheme, size, self._seed, splits, MEMBER_ROWS if bounded else None)
+    def _targets(self, y: Any, pairs: Any, n_rows: int) -> Array | None:
+        if pairs is not None:
+            require_rows(pairs, n_rows, "pairs", KINDS)
+        if self._regresses():
+            return inputs.targets(self, y, n_rows)
+        if y is None and pairs is not None:
+            return None
+        y = inputs.labels(self, y, n_rows)
+        return np.array(y.tolist()) if len(set(map(type, y))) == 1 else y
 
-    def _plan(
-        self, X: Array, y: Any, sampler: Sampler, deadline: Deadline
-    ) -> tuple[Task, Callable[[list[Any]], None]]:
-        """What to run for each member, and what then to do with them all."""
-        learner = self._learner()
-        checks.choice(self.aggregation, "aggregation", ("metric", "prediction"))
-        if isinstance(learner, SVRML):
-            learner = clone(learner).set_params(n_components=None, cv=None)
-            landmark_count(learner.n_landmarks, len(X))
-            scaler = learner._fit_scaler(X, y, "range")
-            setup = learner._setup(X, y, scaler, sampler)
-            final = partial(
-                learner._final_svr,
-                setup,
-                scaler,
-                X,
-                y,
-                sampler=sampler,
-                deadline=deadline,
-                n_jobs=self.n_jobs,
-            )
-            return partial(members.fit_svrml, learner, setup, scaler), partial(
-                self._finish_svrml, X, scaler, final
-            )
-        if hasattr(learner, "fit") and not isinstance(learner, type):
-            shared = getattr(learner, "scale", None) is True
-            scale_by = (
-                Scaler.fit(X, y if self._regresses() else None, "standard") if shared else None
-            )
-            return partial(members.fit_estimator, learner, scale_by), partial(self._average, X)
-        if callable(learner) and not isinstance(learner, type):
-            return partial(members.solve_problem, learner), partial(self._average, X)
-        raise InputError(
-            "learner must be an estimator instance, or a function from (X, y) to a "
-            f"MetricProblem, not {learner!r}."
-        )
-
-    def _average(self, X: Array, fitted: list[Any]) -> None:
-        self.estimators_, self._predictors = fitted, fitted if self._predicts else []
-        self._kernels = isinstance(fitted[0], KernelLearner)
-        matrices = list(map(members.matrix_of, fitted))
-        if matrices[0] is not None:
-            self._keep_metric(np.tensordot(self.weights_, np.array(matrices), 1), X)
-        elif not self._kernels and not self._predicts:
+    def _keep(self, ensemble: Ensemble, data: Training) -> None:
+        for name in _OCCASIONAL:
+            vars(self).pop(name, None)
+        members, first = ensemble.members, ensemble.aggregates[0]
+        self.estimators_, self.weights_ = members, ensemble.weights
+        self._predictors, self._predicts = ensemble.predictors, self._regresses()
+        self._kernels = isinstance(members[0], KernelLearner)
+        self.stop_reason_ = "time_limit" if data.deadline.passed else "completed"
+        self._summarise(members)
+        svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
+        if svrs:
+            keep_svr(self, max(svrs, key=lambda svr: svr.solution.certificate.worst))
+        # A finisher may have refined the metric.
+        matrices = [svr.A for svr in svrs] or [each.matrix for each in ensemble.aggregates]
+        matrix = mean_matrix(matrices, self.weights_) if matrices[1:] else matrices[0]
+        if matrix is not None:
+            self._keep_metric(matrix, data.X)
+        elif not self._kernels and not self._predictors:
             raise InputError(
-                f"{type(fitted[0]).__name__} has no metric to average. Pass a learner with "
+                f"{type(members[0]).__name__} has no metric to average. Pass a learner with "
                 "get_mahalanobis_matrix or components_."
             )
-        found = (
-            getattr(each, "certificate_", getattr(each, "certificate", None)) for each in fitted
-        )
+        if isinstance(first, WeightedKernels):
+            self.kernel_solution_, self.kernel_solver_ = first.solution, first.solution.solver
+            self.kernel_weights_ = first.solution.kernel_weights
+
+    def _summarise(self, members: list[Any]) -> None:
+        found = (getattr(one, "certificate_", getattr(one, "certificate", None)) for one in members)
         certificates = [each for each in found if each is not None]
         self.certificate_ = max(certificates, key=lambda each: each.worst, default=None)
-
-    def _finish_svrml(self, X: Array, scaler: Scaler, final: Any, fitted: list[Any]) -> None:
-        self._average(X, fitted)
-        matrices = np.array([scaler.to_scaled(each._matrix) for each in fitted])
-        costs = np.array([each.C_ for each in fitted])
-        if self.aggregation == "metric":
-            matrices = np.tensordot(self.weights_, matrices, 1)[None]
-            costs = np.exp(self.weights_ @ np.log(costs))[None] if np.ptp(costs) else costs[:1]
-        self._predictors = [final(A, float(C)) for A, C in zip(matrices, costs, strict=True)]
-        keep_svr(self, max(self._predictors, key=lambda svr: svr.solution.certificate.worst))
-
-    def _summarise(self) -> None:
-        fitted = self.estimators_
-        self.n_iter_ = int(max(1, *(np.max(getattr(each, "n_iter_", 1)) for each in fitted)))
-        if hasattr(fitted[0], "history_"):
-            self.history_ = [each.history_ for each in fitted]
-            self.stationarity_ = max(each.stationarity_ for each in fitted)
-            self.svr_solver_, self.metric_solver_ = fitted[0].svr_solver_, fitted[0].metric_solver_
+        self.n_iter_ = int(max(1, *(np.max(getattr(each, "n_iter_", 1)) for each in members)))
+        if hasattr(members[0], "stationarity_"):
+            self.history_ = [each.history_ for each in members]
+            self.stationarity_ = max(each.stationarity_ for each in members)
+            self.svr_solver_, self.metric_solver_ = (
+                members[0].svr_solver_,
+                members[0].metric_solver_,
+            )
 
     @property
     def _n_features_out(self) -> int:
@@ -252,11 +300,12 @@ class MetricBagging(LearnedMetric, Estimator):
         """The mean of the members' kernels between the rows of X and Z."""
         return gram(self, X, Z)
 
-    @available_if(_regresses)
+    @available_if(lambda self: self._regresses() or self.finish is not None)
     def predict(self, X: Any) -> Array:
         X = inputs.new_rows(self, X)
-        weights = self.weights_ if self._predictors[1:] else [1.0]
-        parts = zip(weights, self._predictors, strict=True)
+        if len(self._predictors) == 1:
+            return self._predictors[0].predict(X)
+        parts = zip(self.weights_, self._predictors, strict=True)
         return np.sum([weight * each.predict(X) for weight, each in parts], axis=0)
 
     @available_if(_regresses)

@@ -21,22 +21,26 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
-from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.metric import Metric, principal_components
 from metricopt.learning.final_fit import FittedSVR
+from metricopt.learning.scaling import Scaler
+from metricopt.models.ledger import enter, new_ledger
 
 
 def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
-    """A fit that fails or is interrupted leaves the estimator as it was."""
+    """A fit that fails or is interrupted leaves the estimator as it was. Others set solves_."""
 
     @wraps(fit)
     def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
         before = dict(vars(self))
         try:
-            fit(self, *arguments, **keywords)
+            with new_ledger() as ledger:
+                fit(self, *arguments, **keywords)
         except BaseException:
             self.__dict__ = before
             raise
+        self.solves_ = ledger.solves
+        enter(ledger.solves)
         if getattr(self, "stop_reason_", None) == "time_limit":
             message = f"{type(self).__name__} reached time_limit, and kept the best model so far."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -46,7 +50,8 @@ def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Estimator(BaseEstimator):
-    scale: bool
+    scale: Any
+    shares_scaler = False  # Whether an ensemble may pass its own `Scaler` as ``scale``.
 
     def __init_subclass__(cls, **options: Any) -> None:
         if "fit" in vars(cls):
@@ -54,9 +59,9 @@ class Estimator(BaseEstimator):
         super().__init_subclass__(**options)
 
     def _fit_scaler(self, X: Array, y: Any, kind: str = "standard", weights: Any = None) -> Scaler:
-        """An ensemble hands its own scaler to a member, for one fit."""
-        shared = self.__dict__.pop("_shared_scaler", None)
-        return shared or Scaler.fit(X, y, kind if self.scale else None, weights)
+        if isinstance(self.scale, Scaler):
+            return self.scale
+        return Scaler.fit(X, y, kind if self.scale else None, weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

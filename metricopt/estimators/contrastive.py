@@ -13,9 +13,9 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import require_matrix
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
-from metricopt.estimators.base import Estimator
-from metricopt.estimators.scaling import Scaler
-from metricopt.estimators.supervised import Thresholded, class_codes
+from metricopt.estimators.base import Estimator, LearnedMetric
+from metricopt.estimators.supervised import class_codes
+from metricopt.estimators.thresholds import Thresholded
 from metricopt.geometry.retrieval import average_precisions
 from metricopt.geometry.span import Span
 from metricopt.learning.contrastive import (
@@ -28,6 +28,7 @@ from metricopt.learning.contrastive import (
     codes_of,
     taking_part,
 )
+from metricopt.learning.scaling import Scaler
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.models.metric_solution import MetricSolution
@@ -36,7 +37,7 @@ from metricopt.supervision import sampling
 from metricopt.supervision.pairs import Pairs
 
 
-class ContrastiveMetric(Thresholded, Estimator):
+class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
     """A metric under which rows that belong together are nearest; see `recipes.contrastive`.
 
     Parameters

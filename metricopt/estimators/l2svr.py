@@ -18,8 +18,8 @@ from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.psd import factor, psd_matrix
 from metricopt.learning import search
 from metricopt.learning.final_fit import fit_svr, landmark_count
-from metricopt.learning.resampling import at_most, restrict, user_splits
 from metricopt.learning.solver_choice import SolverOptions, solve_with, svr_solver, with_options
+from metricopt.learning.training import at_most, restrict, user_splits
 from metricopt.models.l2svr_dual import L2SVRDual
 
 
@@ -55,6 +55,8 @@ class L2SVR(Regressor, Estimator):
     C_, gamma_, solver_, n_landmarks_ : what was used; ``n_landmarks_`` is None if exact
     solution_, certificate_
     """
+
+    shares_scaler = True
 
     def __init__(
         self,

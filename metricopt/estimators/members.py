@@ -1,55 +1,98 @@
-"""Fitting one member of an ensemble, for each kind of learner, and reading its metric."""
+"""From what users pass as ``learner`` to the parts that fit it and, by default, combine it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
-from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.estimators.base import Estimator
-from metricopt.estimators.scaling import Scaler
-from metricopt.estimators.svrml import SVRML
-from metricopt.learning.algorithm import Setup
-from metricopt.learning.bagging import Share
+from metricopt.learning.averaging import AsFitted, MeanMetric, MeanPrediction
+from metricopt.learning.finishing import SearchedSVR
+from metricopt.learning.orchestrator import Aggregator, Finisher, Learner
+from metricopt.learning.scaling import Scaler
+from metricopt.learning.training import Training
 from metricopt.models.model import Model
 from metricopt.supervision.pairs import Pairs
 
 
-def fit_svrml(learner: SVRML, setup: Setup, scaler: Scaler, share: Share) -> SVRML:
-    return clone(learner)._fit_member(setup, scaler, share)
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """A learner, and what suits it. ``caps`` bound a member's training and validation rows."""
+
+    learner: Learner
+    aggregator: Aggregator
+    finisher: Finisher
+    caps: tuple[int, int] | None = None
+    takes_pairs: bool = False
 
 
-def fit_estimator(learner: Any, scaler: Scaler | None, share: Share) -> Any:
-    member, options = clone(learner), {}
-    seeds = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
-    member.set_params(**dict.fromkeys(seeds, share.seed))
-    if share.splits and "cv" in member.get_params():
-        member.set_params(cv=share.splits)
-    if isinstance(member, Estimator) and scaler is not None:
-        member._shared_scaler = scaler  # type: ignore[attr-defined]
-    if share.pairs is not None:
-        if not has_fit_parameter(member, "pairs"):
+@dataclass(frozen=True, eq=False)
+class Clones:
+    """Members that are clones of an estimator. With a ``scaler``, all learn in its units."""
+
+    estimator: Any
+    scaler: Scaler | None
+
+    def fit_member(self, data: Training) -> Any:
+        member, options = clone(self.estimator), {}
+        seeds = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
+        member.set_params(**dict.fromkeys(seeds, data.seed))
+        if data.splits and "cv" in member.get_params():
+            member.set_params(cv=data.splits)
+        if data.pairs is not None and has_fit_parameter(member, "pairs"):
+            options["pairs" if isinstance(data.pairs, Pairs) else "triplets"] = data.pairs
+        elif data.y is None:
             raise InputError(f"{type(member).__name__} does not learn from pairs. Pass y instead.")
-        options["pairs" if isinstance(share.pairs, Pairs) else "triplets"] = share.pairs
-    member.fit(share.X, share.y, **options)
-    vars(member).pop("_shared_scaler", None)
-    return member
+        if self.scaler is None:
+            member.fit(data.X, data.y, **options)
+            return member
+        return (
+            member.set_params(scale=self.scaler)
+            .fit(data.X, data.y, **options)
+            .set_params(scale=True)
+        )
 
 
-def solve_problem(function: Callable[..., Any], share: Share) -> Any:
-    problem = function(share.X, share.y if share.pairs is None else share.pairs)
-    if not isinstance(problem, Model):
-        raise InputError(f"learner returned {type(problem).__name__}; return a mo.MetricProblem.")
-    return problem.solve()
+@dataclass(frozen=True, eq=False)
+class Problems:
+    """Members that are the solutions of the problems that a function states."""
+
+    function: Callable[..., object]
+
+    def fit_member(self, data: Training) -> Any:
+        problem = self.function(data.X, data.y if data.pairs is None else data.pairs)
+        if not isinstance(problem, Model):
+            kind = type(problem).__name__
+            raise InputError(f"learner returned {kind}; return a mo.MetricProblem.")
+        return problem.solve()
 
 
-def matrix_of(member: Any) -> Array | None:
-    """From our learners and solutions, metric-learn's, or anything with ``components_``."""
-    if hasattr(member, "get_mahalanobis_matrix"):
-        return np.asarray(member.get_mahalanobis_matrix())
-    if hasattr(member, "components_"):
-        return np.asarray(member.components_.T @ member.components_)
-    return getattr(member, "A", None)
+def parts_for(learner: Any, data: Training, regresses: bool) -> Parts:
+    """For a learner that does not bring its own."""
+    if isinstance(learner, type) or not any(
+        hasattr(learner, name) for name in ("fit_member", "fit", "__call__")
+    ):
+        raise InputError(
+            "learner must be an estimator instance, a function from (X, y) to a MetricProblem, or "
+            f"an object with fit_member, not {learner!r}."
+        )
+    shares = getattr(learner, "shares_scaler", False) and learner.scale is True
+    scaler = (
+        Scaler.fit(data.X, data.y if regresses else None, "standard")
+        if shares or regresses
+        else None
+    )
+    finisher = AsFitted(SearchedSVR(scaler) if scaler and regresses else None)
+    if hasattr(learner, "fit_member"):
+        return Parts(learner, MeanMetric(), finisher, takes_pairs=True)
+    if not hasattr(learner, "fit"):
+        return Parts(Problems(learner), MeanMetric(), finisher, takes_pairs=True)
+    predicts = hasattr(learner, "__sklearn_tags__") and is_regressor(learner)
+    return Parts(
+        Clones(learner, scaler if shares else None),
+        MeanPrediction() if predicts else MeanMetric(),
+        finisher,
+        takes_pairs=has_fit_parameter(learner, "pairs"),
+    )

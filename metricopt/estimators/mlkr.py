@@ -13,7 +13,7 @@ from metricopt._support.parallel import one_blas_thread
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric
 from metricopt.learning.kernel_regression import neighbour_weights, regression_error
-from metricopt.learning.resampling import at_most
+from metricopt.learning.training import at_most
 
 
 class MLKR(RegressorMixin, LearnedMetric, Estimator):
@@ -34,6 +34,8 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
     ----------
     components_, feature_importances_, n_iter_
     """
+
+    shares_scaler = True
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
-"""From the regressors' parameters to a checked `Setup` in scaled units."""
+"""From the regressors' parameters to their solvers, and to a checked `Setup` in scaled units."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError
-from metricopt.estimators.scaling import Scaler
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.solver_choice import with_options
+from metricopt.learning.scaling import Scaler
+from metricopt.learning.solver_choice import Solvers, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.solvers.policy import as_solver, is_auto
 from metricopt.terms.base import Term, as_term
@@ -31,6 +32,28 @@ def _penalty(penalty: Any, alpha: Any, d: int) -> Term:
     if is_auto(alpha):
         alpha = 1 / d**2 if named else 1.0
     return checks.number(alpha, "alpha", zero=True) * term
+
+
+def read_solvers(estimator: Any, **overrides: Any) -> Solvers:
+    """Those of the three that the estimator has, each with its options."""
+    given = {**estimator.get_params(deep=False), **overrides}
+    names = ("svr_solver", "metric_solver", "kernel_solver")
+    in_use = {name: given[name] for name in names if name in given}
+    for solver in in_use.values():
+        if not is_auto(solver):
+            as_solver(solver)
+    idle = {}
+    if given.get("descent") == "lbfgs":
+        idle["metric_solver"] = 'quasi-Newton steps solve no MetricProx. Set descent="proximal"'
+    if given.get("aggregation") in ("metric", "prediction"):
+        idle["kernel_solver"] = 'this fit solves no KernelWeightLP. Set aggregation="kernel"'
+    named = [name for name in idle if not is_auto(in_use.pop(name, "auto"))]
+    if not in_use and estimator.solver_options:
+        raise InputError("solver_options are for kernel_solver here. Give the learner its own.")
+    found = with_options(estimator.solver_options, **in_use)
+    for name in named:
+        warnings.warn(f"{name} has no effect, since {idle[name]}, or remove it.", stacklevel=5)
+    return Solvers(*(found.get(name, "auto") for name in names))
 
 
 def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -> Setup:
@@ -53,13 +76,6 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
         raise InputError(
             'descent="lbfgs" takes no constraints and no penalty but the trace. Use "proximal".'
         )
-    for name in ("svr_solver", "metric_solver"):
-        if not is_auto(given[name]):
-            as_solver(given[name])
-    solvers = {name: given[name] for name in ("svr_solver", "metric_solver")}
-    # Quasi-Newton steps solve no MetricProx, so options for its solver would do nothing.
-    in_use = {"svr_solver": given["svr_solver"]} if descent == "lbfgs" else solvers
-    solvers |= with_options(estimator.solver_options, **in_use)
     rates = checks.array(np.atleast_1d(given["learning_rates"]), "learning_rates", (None,))
     return Setup(
         start=start,
@@ -73,6 +89,4 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
         learn_C=bool(given["learn_C"]),
         max_iter=checks.count(given["max_iter"], "max_iter"),
         tol=checks.number(given["tol"], "tol", zero=True),
-        svr_solver=solvers["svr_solver"],
-        metric_solver=solvers["metric_solver"],
     )

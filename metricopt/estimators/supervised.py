@@ -4,22 +4,21 @@ from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import roc_curve
-from sklearn.utils.validation import check_is_fitted
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric
-from metricopt.estimators.scaling import Scaler
+from metricopt.estimators.thresholds import Thresholded
 from metricopt.geometry.psd import psd_matrix
 from metricopt.geometry.span import Span
+from metricopt.learning.scaling import Scaler
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.solvers.protocol import Candidate
 from metricopt.supervision import sampling
-from metricopt.supervision.comparisons import Comparisons, ImpliedTriplets, Quadruplets, Triplets
+from metricopt.supervision.comparisons import ImpliedTriplets, Quadruplets, Triplets, as_pairs
 from metricopt.supervision.pairs import Pairs
 
 KINDS = (Pairs, Triplets, Quadruplets)
@@ -36,45 +35,14 @@ def class_codes(estimator: Any, y: Any, n_rows: int) -> Array:
     return codes
 
 
-def best_threshold(distances: Array, same: Array) -> float:
-    """The cut of highest balanced accuracy, halfway between two distances."""
-    if same.all() or not same.any():
-        return float(distances.max() * (1 + 1e-9) if same.all() else distances.min() / 2)
-    false, true, cuts = roc_curve(same, -distances, drop_intermediate=False)
-    best = 1 + int(np.argmax((true - false)[1:]))
-    return float(-cuts[best : best + 2].mean())
-
-
-class Thresholded(LearnedMetric):
-    """A metric with a distance below which two rows are judged the same."""
-
-    def _calibrate(self, X: Array, pairs: Pairs) -> None:
-        first, second = np.vstack([pairs.similar, pairs.dissimilar]).T
-        differences = np.subtract(X[first], X[second], dtype=float)
-        distances = np.linalg.norm(self._embed(differences), axis=1)
-        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(pairs.similar))
-
-    def calibrate_threshold(self, X: Any, pairs: Pairs) -> Self:
-        """Set ``threshold_`` for the best balanced accuracy on these, best held-out, pairs."""
-        X = inputs.new_rows(self, X)
-        sampling.require_rows(pairs, len(X), "pairs", Pairs)
-        checks.count(len(pairs), "The number of pairs")
-        self._calibrate(X, pairs)
-        return self
-
-    def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
-        """True where a pair is judged the same. The arguments are `pair_distance`'s."""
-        check_is_fitted(self)
-        return self.pair_distance(pairs, other) <= self.threshold_
-
-
-class ConvexLearner(Thresholded, Estimator):
+class ConvexLearner(Thresholded, LearnedMetric, Estimator):
     """Subclasses say how labels become supervision, and which problem it makes."""
 
     solver: Any
     solver_options: SolverOptions
     tol: float
     random_state: Any
+    shares_scaler = True
     _keeps_identity = False  # Whether the optimum is the identity outside the span of the rows.
 
     def _from_labels(self, X: Array, codes: Array, rng: np.random.Generator) -> Any:
@@ -138,10 +106,6 @@ class ConvexLearner(Thresholded, Estimator):
             )
             return (inverse + inverse.T) / 2
         return scaler.to_scaled(psd_matrix(getattr(prior, "A", prior), "prior", X.shape[1]))
-
-
-def as_pairs(supervision: Pairs | Comparisons) -> Pairs:
-    return supervision if isinstance(supervision, Pairs) else supervision.to_pairs()
 
 
 def default_size(size: Any, codes: Array, name: str, per_class_squared: int) -> int:

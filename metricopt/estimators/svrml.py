@@ -1,24 +1,29 @@
 """Algorithm 1 of Zou et al., "Bagging-like metric learning for support vector regression"."""
 
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from metricopt._support import checks
-from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline, one_blas_thread
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric, Regressor, keep_svr
-from metricopt.estimators.scaling import Scaler
-from metricopt.estimators.settings import read_setup
-from metricopt.geometry.psd import factor
-from metricopt.learning import search
+from metricopt.estimators.members import Parts
+from metricopt.estimators.settings import read_setup, read_solvers
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.bagging import Share
-from metricopt.learning.final_fit import FittedSVR, fit_svr, landmark_count
-from metricopt.learning.resampling import MEMBER_ROWS, Sampler, Split, user_splits
-from metricopt.learning.solver_choice import SolverOptions
+from metricopt.learning.averaging import MeanMetric
+from metricopt.learning.descent import Descent
+from metricopt.learning.final_fit import FittedSVR, landmark_count
+from metricopt.learning.finishing import SearchedSVR
+from metricopt.learning.orchestrator import Aggregate
+from metricopt.learning.resampling import Sampler
+from metricopt.learning.solver_choice import SolverOptions, svr_solver
+from metricopt.learning.training import Training, user_splits
+from metricopt.learning.validation_loss import ValidationLoss
 
+MEMBER_ROWS = (1000, 2000)  # The most rows that a descent trains and validates on.
 LEARNING_RATES = (0.3, 3.0, 30.0)
 
 
@@ -67,7 +72,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
     stationarity_ : float
     stop_reason_ : "converged", "max_iter", "diverged" or "time_limit"
     certificate_, solution_ : of the final SVR, on all of ``X``
-    components_, feature_importances_, C_, n_iter_, svr_solver_, metric_solver_
+    components_, feature_importances_, C_, n_iter_, svr_solver_, metric_solver_, solves_
     """
 
     def __init__(
@@ -115,82 +120,65 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         size = int(np.clip(round((1 - share) * len(y)), 1, len(y) - 1))
         seed = int(checks.generator(self.random_state).integers(2**31))
         splits = user_splits(self.cv, X, y, groups)
-        sampler = Sampler(len(y), "disjoint", size, seed, splits, MEMBER_ROWS)
-        landmark_count(self.n_landmarks, len(y))
-        scaler = self._fit_scaler(X, y, "range")
-        setup = self._setup(X, y, scaler, sampler)
+        data = Training(
+            X, y, splits=splits, seed=seed, deadline=deadline, solvers=read_solvers(self)
+        )
+        method = self._algorithm(data)
         if held_out is None:
-            train, validation = sampler.draw(0)
-            held_out = X[validation], y[validation]
+            train, validation = Sampler("disjoint", size, MEMBER_ROWS).draw(data, 0)
+            rows = replace(data.subset(train), X_val=X[validation], y_val=y[validation])
         else:
-            train = sampler.sample(MEMBER_ROWS[0])[0]
-        with one_blas_thread(len(train) < 1500):
-            A = self._descend(
-                setup, scaler, Share(X[train], y[train], *held_out, None, None, seed, deadline)
-            )
-        self._keep_metric(scaler.to_raw(A), X)
-        keep_svr(
-            self, self._final_svr(setup, scaler, X, y, A, self._learned_C, sampler, deadline, None)
-        )
-        return self
-
-    def _best_C(self, setup: Setup, Z: Array, t: Array, splits: list[Split] | None) -> float:
-        grid = search.candidates(self.C, "C", search.PAPER_GRID)
+            rows = replace(data.sample(MEMBER_ROWS[0]), X_val=held_out[0], y_val=held_out[1])
         with one_blas_thread():
-            return search.best_C(setup.kernel(Z), t, grid, splits)[0] if grid[1:] else grid[0]
+            run = method.descend(rows)
+        learned = Aggregate(method.final.scaler.to_raw(run.A), run.C)
+        return self.keep(run, method.final.finish(learned, data), X)
 
-    def _setup(self, X: Array, y: Array, scaler: Scaler, sampler: Sampler) -> Setup:
-        """What all members share. C is chosen once, at the first metric."""
+    def _algorithm(self, data: Training) -> "Algorithm1":
+        """C is chosen once, at the first metric."""
+        landmark_count(self.n_landmarks, len(data.y))
+        scaler = self._fit_scaler(data.X, data.y, "range")
         setup = read_setup(self, scaler, np.diag(scaler.identity()))
-        rows, splits = sampler.sample(search.SEARCH_ROWS)
-        C = self._best_C(setup, scaler.features(X[rows]), scaler.targets(y[rows]), splits)
-        return setup.starting_at(setup.start, C)
+        settings = setup.kernel, setup.epsilon, self.C, self.n_landmarks, setup.learn_C
+        final = SearchedSVR(scaler, *settings)
+        C = final.best_C(setup.kernel, scaler.to_raw(scaler.identity()), data)
+        member = clone(self).set_params(n_components=None, cv=None)
+        return Algorithm1(member, setup.starting_at(setup.start, C), final)
 
-    def _descend(self, setup: Setup, scaler: Scaler, share: Share) -> Array:
-        """The learned metric, in scaled units."""
-        share = scaler.share(share)
-        loss = setup.validation_loss(share.X, share.y, share.X_val, share.y_val)
-        run = setup.descend(loss, len(share.y), share.deadline)
-        self._learned_C = run.C
-        self.__dict__.update(run.report())
-        return run.A
+    # For an ensemble.
 
-    def _fit_member(self, setup: Setup, scaler: Scaler, share: Share) -> Self:
-        """As one of an ensemble, with an SVR on its own training rows."""
-        self.n_features_in_, self._columns = share.X.shape[1], None
-        A = scaler.to_raw(self._descend(setup, scaler, share))
-        self._keep_metric(A, share.X)
-        settings = setup.kernel, self._learned_C, setup.epsilon * scaler.y_scale
-        keep_svr(self, fit_svr(share.X, share.y, A, *settings, solver=setup.svr_solver))
+    def parts(self, data: Training) -> Parts:
+        method = self._algorithm(data)
+        return Parts(method, MeanMetric(), method.final, MEMBER_ROWS)
+
+    def keep(self, run: Descent, svr: FittedSVR, X: Any) -> Self:
+        vars(self).setdefault("_columns", None)
+        vars(self).update(run.report(), n_features_in_=X.shape[1])
+        self._keep_metric(svr.A, X)
+        keep_svr(self, svr)
         return self
 
-    def _final_svr(
-        self,
-        setup: Setup,
-        scaler: Scaler,
-        X: Array,
-        y: Array,
-        A: Array,
-        C: float,
-        sampler: Sampler,
-        deadline: Deadline,
-        n_jobs: int | None,
-    ) -> FittedSVR:
-        """On all rows, with C chosen again at the scaled metric A."""
-        searched = len(search.candidates(self.C, "C", search.PAPER_GRID)) > 1
-        if searched and not self.learn_C and not deadline.passed:
-            rows, splits = sampler.sample(search.SEARCH_ROWS)
-            E = scaler.features(X[rows]) @ factor(A).T
-            C = self._best_C(setup, E, scaler.targets(y[rows]), splits)
-        return fit_svr(
-            X,
-            y,
-            scaler.to_raw(A),
-            setup.kernel,
-            C,
-            setup.epsilon * scaler.y_scale,
-            solver=setup.svr_solver,
-            n_landmarks=landmark_count(self.n_landmarks, len(y), deadline.remaining),
-            rng=sampler.rng(5),
-            n_jobs=n_jobs,
+
+@dataclass(frozen=True, eq=False)
+class Algorithm1:
+    """What all members of an ensemble share."""
+
+    unfitted: SVRML
+    setup: Setup
+    final: SearchedSVR
+
+    def descend(self, data: Training) -> Descent:
+        """In scaled units."""
+        data, setup = self.final.scaler.scaled(data), self.setup
+        rows, solver = (
+            (data.X, data.y, data.X_val, data.y_val),
+            svr_solver(data.solvers.svr, len(data.y)),
         )
+        loss = ValidationLoss(*rows, setup.C, setup.epsilon, kernel=setup.kernel, solver=solver)
+        return setup.descend(loss, data)
+
+    def fit_member(self, data: Training) -> SVRML:
+        """With an SVR on its own training rows."""
+        run, exact = self.descend(data), replace(self.final, n_landmarks=None)
+        svr = exact.fit(exact.scaler.to_raw(run.A), self.setup.kernel, run.C, data)
+        return clone(self.unfitted).keep(run, svr, data.X)

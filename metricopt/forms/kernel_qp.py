@@ -1,5 +1,6 @@
 """The L2-SVR on a kernel matrix."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +29,10 @@ class KernelQP:
         """The linear system on a support set, which keeps its factor."""
         return SupportSystem(self.K, 1 / self.costs)
 
+    @cached_property
+    def scale(self) -> float:
+        return target_scale(self.y)
+
     def bound(self, beta: Array, K_beta: Array, intercept: float) -> float:
         """Minus the primal objective, which is a proven bound at any beta and intercept."""
         # The deficit moves from the ridge to the kernel, which leaves the problem as it is.
@@ -38,13 +43,14 @@ class KernelQP:
 
 def excess(r: Array, epsilon: float) -> Array:
     """The signed part of each residual that lies outside the tube."""
-    return r - np.clip(r, -epsilon, epsilon)
+    return r - np.minimum(np.maximum(r, -epsilon), epsilon)
 
 
 def target_scale(y: Array) -> float:
     """The standard deviation, or the magnitude of a target that is constant up to rounding."""
-    largest = float(np.abs(y).max())
-    return float(y.std()) if y.std() > 1e-14 * largest else largest or 1.0
+    largest, centred = float(np.abs(y).max()), y - y.sum() / len(y)
+    deviation = math.sqrt(centred @ centred / len(y))
+    return deviation if deviation > 1e-14 * largest else largest or 1.0
 
 
 def best_intercept(r: Array, costs: Array, epsilon: float) -> float:

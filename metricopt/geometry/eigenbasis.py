@@ -43,19 +43,41 @@ class BaseKernel:
             return Kernel((self.kind,), widths=(self.gamma,))(X, Z)
         return pairwise_kernels(X, Z, self.kind, filter_params=True, gamma=self.gamma)
 
+    def restored(self, setting: Any) -> "BaseKernel":
+        """With the function that a file could not hold, if it was one."""
+        whole = isinstance(self.kind, str) or callable(self.kind)
+        return self if whole else replace(self, kind=saved_kernel(setting))
+
+
+@dataclass(frozen=True, eq=False)
+class BaseKernelSum:
+    kernels: tuple[BaseKernel, ...]
+    weights: tuple[float, ...]
+
+    def __call__(self, X: Array, Z: Array) -> Array:
+        parts = zip(self.weights, self.kernels, strict=True)
+        return np.asarray(sum(weight * kernel(X, Z) for weight, kernel in parts if weight))
+
+    def restored(self, setting: Any) -> "BaseKernelSum":
+        matching = isinstance(setting, list | tuple) and len(setting) == len(self.kernels)
+        parts = zip(self.kernels, setting if matching else [None] * len(self.kernels), strict=True)
+        return replace(self, kernels=tuple(kernel.restored(own) for kernel, own in parts))
+
 
 @dataclass(frozen=True, eq=False)
 class Eigenbasis:
     """``vectors(X)`` is kernel(X, rows) @ projection - shift: the eigenvectors, on ``rows``."""
 
-    kernel: BaseKernel
+    kernel: BaseKernel | BaseKernelSum
     rows: Array
     values: Array
     projection: Array
     shift: Array
 
     @classmethod
-    def fit(cls, kernel: BaseKernel, rows: Array, count: int | None, center: bool) -> "Eigenbasis":
+    def fit(
+        cls, kernel: BaseKernel | BaseKernelSum, rows: Array, count: int | None, center: bool
+    ) -> "Eigenbasis":
         K = psd_matrix(kernel(rows, rows), "kernel", len(rows))
         means = K.mean(axis=0) * bool(center)
         values, vectors = leading_eigenpairs(K - means - means[:, None] + means.mean(), count)

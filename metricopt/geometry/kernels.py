@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
+from metricopt.geometry.psd import factor
 
 _CACHE_ENTRIES = 2**15  # Element-wise work is about twice as fast on blocks that stay in cache.
 
@@ -30,7 +32,7 @@ def _laplace(r: Array, decay: Array, slopes: bool) -> tuple[Array, Array | None]
     return decay, decay / np.where(r > 0, 2 * r, np.inf) if slopes else None
 
 
-# Each shape is a function of r and exp(-r), with r = sqrt(factor * D), or r = D for the RBF.
+# Each shape is a function of r and exp(-r), with r = sqrt(stretch * D), or r = D for the RBF.
 _SHAPES: dict[str, tuple[float | None, Callable[..., tuple[Array, Any]]]] = {
     "rbf": (None, _rbf),
     "matern": (3.0, _matern32),
@@ -69,13 +71,17 @@ class Kernel:
             return cls(tuple(kernel), tuple(kernel.values()), (1.0,) * len(kernel))
         return kernel if isinstance(kernel, Kernel) else cls((kernel,))
 
+    def embedding(self, A: Array) -> Array:
+        # The map that rows go through before they are passed to this kernel.
+        return factor(A)
+
     def profile(self, D: Array, slopes: bool = False) -> tuple[Array, Any]:
         """k(D), and -dk/dD if ``slopes``. The Laplace slope is taken as zero at D = 0."""
         K: Any = None
         P: Any = None
         for shape, weight, width in zip(self.shapes, self.weights, self.widths, strict=True):
-            factor, formula = _SHAPES[shape]
-            r = width * D if factor is None else np.sqrt(factor * width * D)
+            stretch, formula = _SHAPES[shape]
+            r = width * D if stretch is None else np.sqrt(stretch * width * D)
             # Entries below exp(-100) do not matter, and their products would be slow subnormals.
             value, slope = formula(r, np.exp(-np.minimum(r, 100.0)), slopes)
             if weight != 1:
@@ -93,7 +99,7 @@ class Kernel:
     def evaluate(self, E: Array, F: Array | None, *, slopes: bool) -> tuple[Array, Any]:
         """The Gram matrix and, if ``slopes``, the matrix of -dk/dD."""
         K = squared_euclidean(E, E if F is None else F)
-        separate = slopes and self != Kernel(("rbf",))
+        separate = slopes and (self.shapes, self.weights, self.widths) != (("rbf",), (1,), (1,))
         P = np.empty_like(K) if separate else K
         for rows in row_blocks(len(K), K.shape[1], _CACHE_ENTRIES):
             columns = slice(rows.start if F is None else 0, None)
@@ -105,9 +111,54 @@ class Kernel:
         return K, P if slopes else None
 
 
+@dataclass(frozen=True, eq=False)
+class KernelSum:
+    """A weighted sum of kernels, each under its own metric. Call it on raw rows.
+
+    Attributes
+    ----------
+    kernels : tuple of Kernel
+    matrices : tuple of arrays of shape (n_features, n_features)
+    weights : tuple of float
+    """
+
+    kernels: tuple[Kernel, ...]
+    matrices: tuple[Array, ...]
+    weights: tuple[float, ...]
+
+    @cached_property
+    def _factors(self) -> list[Array]:
+        return [factor(A) for A in self.matrices]
+
+    def embedding(self, A: Array) -> Array:
+        return np.eye(len(A))
+
+    def __call__(self, X: Array, Z: Array | None = None) -> Array:
+        """The Gram matrix between the rows of X and Z."""
+        X = np.asarray(X, dtype=float)
+        Z = X if Z is None else np.asarray(Z, dtype=float)
+        K, centre = np.zeros((len(X), len(Z))), Z.mean(axis=0) if len(Z) else 0.0
+        for kernel, L, weight in zip(self.kernels, self._factors, self.weights, strict=True):
+            part = kernel((X - centre) @ L.T, None if Z is X else (Z - centre) @ L.T)
+            K += np.multiply(part, weight, out=part)
+        return K
+
+
+def entries(
+    kernel: Callable[[Array, Array], Array], rows: Array
+) -> Callable[[Array, Array], Array]:
+    """A function from two arrays of row indices to the kernel's entries there."""
+
+    def at(i: Array, j: Array) -> Array:
+        blocks = row_blocks(len(i), 1, 64)
+        return np.concatenate([np.diagonal(kernel(rows[i[b]], rows[j[b]])) for b in blocks])
+
+    return at
+
+
 def squared_euclidean(E: Array, F: Array) -> Array:
     """All squared distances between rows, by one product. Equal rows give exactly zero."""
-    centre = F.mean(axis=0) if len(F) else 0.0
+    centre = F.sum(axis=0) / max(len(F), 1)
     E, F = E - centre, F - centre
     shrink = 1 - 4e-15  # Just more than the rounding error of the product.
     left = np.column_stack([-2 * E, shrink * (E * E).sum(axis=1), np.ones(len(E))])

@@ -9,13 +9,13 @@ from sklearn.metrics import pairwise_distances_argmin
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt._support.parallel import one_blas_thread
-from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.kernels import Kernel, KernelSum
 
 
 class Expansion:
     """The kernel between any rows and fixed ones, under the metric L'L."""
 
-    def __init__(self, kernel: Kernel, L: Array, rows: Array) -> None:
+    def __init__(self, kernel: Kernel | KernelSum, L: Array, rows: Array) -> None:
         self.kernel, self.L = kernel, L[L.any(axis=1)]
         self.centre = rows.mean(axis=0) if len(rows) else np.zeros(L.shape[1])
         self.embedded = self.embed(rows)
@@ -39,7 +39,7 @@ class Nystrom:
     Landmarks that the others already explain are dropped; ``kept`` indexes the rest.
     """
 
-    def __init__(self, kernel: Kernel, L: Array, landmarks: Array) -> None:
+    def __init__(self, kernel: Kernel | KernelSum, L: Array, landmarks: Array) -> None:
         K = kernel(Expansion(kernel, L, landmarks).embedded)
         R, pivots, rank, _ = linalg.lapack.dpstrf(K.T, tol=1e-13, lower=1, overwrite_a=1)
         self.kept = pivots[:rank] - 1

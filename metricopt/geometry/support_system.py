@@ -5,6 +5,8 @@ from scipy import linalg
 
 from metricopt._support.checks import Array
 
+_JITTERS = (0.0, *np.logspace(-14, 0, 8))
+
 
 class SupportSystem:
     """Solves (K + diag(ridge))[S, S] x + b = rhs with sum(x) = total, for a changing set S.
@@ -18,36 +20,49 @@ class SupportSystem:
         self._base = np.zeros(len(K), dtype=bool)
         self._support = self._base
         self._borders: dict[int, Array] = {}
+        self.ones = np.zeros(len(K))  # The inverse on the support set, times a vector of ones.
 
     def solve(self, support: Array, rhs: Array, total: float = 0.0) -> tuple[Array, float]:
         """``support`` is a non-empty mask; ``rhs`` and the result have an entry for every row."""
-        if not np.array_equal(support, self._support):
+        if (support != self._support).any():
             self._move_to(support)
-        both = self._inverse(np.column_stack([np.where(support, rhs, 0), support]))
-        b = (both[:, 0].sum() - total) / both[:, 1].sum()
-        return both[:, 0] - b * both[:, 1], float(b)
+        x = self._inverse(rhs * support)
+        b = (x.sum() - total) / self.ones.sum()
+        return x - b * self.ones, float(b)
+
+    def factor(self) -> Array:
+        """The lower Cholesky factor on all rows."""
+        if not (self._base.all() and self._support.all()):
+            self._base = np.zeros(len(self._K), dtype=bool)
+            self._move_to(~self._base)
+        return self._factor
 
     def _factorise(self, support: Array) -> None:
         rows = np.flatnonzero(support)
         self._factor = np.empty(0)  # Free the old factor before the new one is allocated.
-        for jitter in (0.0, *np.logspace(-14, 0, 8)):
+        for jitter in _JITTERS:
             block = self._K.copy() if support.all() else self._K[np.ix_(rows, rows)]
-            block.flat[:: len(rows) + 1] += self._ridge[rows] + jitter * block.diagonal().max()
-            factor, failed = linalg.lapack.dpotrf(block.T, lower=1, overwrite_a=1, clean=0)
+            block.flat[:: len(rows) + 1] += self._ridge[rows] + (
+                jitter and jitter * block.diagonal().max()
+            )
+            factor, failed = linalg.lapack.dpotrf(block.T, lower=1, overwrite_a=1)
             if not failed:
                 break
         self._factor, self._base, self._borders = factor, support.copy(), {}
 
     def _move_to(self, support: Array) -> None:
-        changed = np.flatnonzero(support != self._base)
-        unseen = np.setdiff1d(changed, list(self._borders))
-        size = support.sum()
-        if size < 200 or len(unseen) > size / 5 or len(changed) > size / 3:
+        changed, size = np.flatnonzero(support != self._base), support.sum()
+        near = size >= 200 and len(changed) <= size / 3
+        if not near or len(unseen := np.setdiff1d(changed, list(self._borders))) > size / 5:
             self._factorise(support)
             changed = changed[:0]
         self._support, self._changed = support.copy(), changed
-        if not len(changed):
-            return
+        if len(changed):
+            self._border_by(unseen)
+        self.ones = self._inverse(1.0 * support)
+
+    def _border_by(self, unseen: Array) -> None:
+        support, changed = self._support, self._changed
         base = np.flatnonzero(self._base)
         columns = self._K[np.ix_(unseen, base)]
         left = self._base[unseen]
@@ -61,9 +76,7 @@ class SupportSystem:
         self._schur = linalg.lu_factor(corner - self._border @ self._border.T, check_finite=False)
 
     def _forward(self, rhs: Array, trans: int = 0) -> Array:
-        return linalg.solve_triangular(
-            self._factor, rhs, lower=True, trans=trans, check_finite=False
-        )
+        return linalg.lapack.dtrtrs(self._factor, rhs, lower=1, trans=trans)[0]
 
     def _inverse(self, rhs: Array) -> Array:
         result = np.zeros_like(rhs)

@@ -17,8 +17,8 @@ from metricopt.learning.descent import (
     fixed_steps,
 )
 from metricopt.learning.quasi_newton import quasi_newton
-from metricopt.learning.solver_choice import metric_solver, svr_solver
-from metricopt.learning.validation_loss import ValidationLoss
+from metricopt.learning.solver_choice import metric_solver
+from metricopt.learning.training import Training
 from metricopt.terms.base import Term
 from metricopt.terms.constraint import Constraint
 
@@ -38,8 +38,6 @@ class Setup:
     learn_C: bool
     max_iter: int
     tol: float
-    svr_solver: Any
-    metric_solver: Any
     fastest: bool = False  # Whether "auto" skips CVXPY's solvers at every size.
 
     @property
@@ -53,17 +51,13 @@ class Setup:
     def limits(self, deadline: Deadline) -> Limits:
         return Limits(self.max_iter, self.tol, deadline)
 
-    def validation_loss(self, X: Array, y: Array, X_val: Array, y_val: Array) -> ValidationLoss:
-        options: Any = {"kernel": self.kernel, "solver": svr_solver(self.svr_solver, len(y))}
-        return ValidationLoss(X, y, X_val, y_val, self.C, self.epsilon, **options)
-
-    def descend(self, loss: Loss, n_rows: int, deadline: Deadline) -> Descent:
+    def descend(self, loss: Loss, data: Training) -> Descent:
         """Run the descent rule; the fixed step runs at each rate, and the cheapest is kept."""
-        limits, A = self.limits(deadline), np.diag(self.start)
+        limits, A = self.limits(data.deadline), np.diag(self.start)
         if self.descent == "lbfgs":
             options: Any = {"learn_C": self.learn_C, "trace_weight": self.penalty(np.eye(1))}
             return quasi_newton(loss, self.start, self.C, limits, **options)
-        solver = metric_solver(self.metric_solver, np.inf if self.fastest else n_rows, len(A))
+        solver = metric_solver(data.solvers.metric, np.inf if self.fastest else len(data.y), len(A))
         prox = ProximalStep(self.penalty, self.constraints, solver)
         if self.descent == "proximal":
             return backtracking_steps(loss, prox, A, self.C, limits, self.learn_C)

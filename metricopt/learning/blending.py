@@ -1,12 +1,21 @@
 """From the members' levels to one metric."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
 from metricopt._support.checks import Array
-from metricopt.learning.levels import Level
+from metricopt._support.parallel import one_blas_thread
+from metricopt.learning import selection
+from metricopt.learning.algorithm import Setup
+from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.cells import ONE_CELL_ROWS, cells, pool, root
+from metricopt.learning.levels import WIDE, Level, Member
+from metricopt.learning.orchestrator import Aggregate
+from metricopt.learning.scaling import Scaler
+from metricopt.learning.training import Training
 
 PARSIMONY = 0.5  # The standard errors by which fewer features may lose and still be chosen.
 SHARPNESS = 20.0  # A level with 5% more error gets about 1/e of the weight.
@@ -78,3 +87,35 @@ def blend(members: list[list[Level]], *, rescale: bool) -> Blend:
         weights,
         errors,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Blending:
+    """`MetricSVR`'s aggregator: blends the levels, then checks the features on more rows."""
+
+    setup: Setup
+    scaler: Scaler
+
+    def aggregate(self, members: Sequence[Member], weights: Array, data: Training) -> Aggregate:
+        found = blend([member.levels for member in members], rescale=not self.setup.shaped)
+        for member in members:
+            member.choose(int(np.argmax(found.weights)))
+        A, free = found.A, found.freedom != "isotropic" and not self.setup.shaped
+        if free and A.any() and not data.deadline.passed:
+            with one_blas_thread():
+                A = self._checked(found, self.scaler.scaled(pool(data)))
+        return Aggregate(self.scaler.to_raw(A), found.C)
+
+    def _checked(self, found: Blend, data: Training) -> Array:
+        A, kernel = found.A, self.setup.kernel
+        if len(data.y) > ONE_CELL_ROWS and found.selected and len(A) <= WIDE:
+            # An effect too faint for a member's rows may be plain on these.
+            A = A + 0.1 * np.trace(A) * np.diag(found.dropped)
+        L = root(A)
+        if found.selected:  # What only some members chose was often chosen for its luck.
+            loss = selection.judge(cells(data, L), kernel)
+            prices = 2 * selection.price(self.setup.start) * ~found.unanimous
+        else:
+            loss, prices = BlockLoss([*map(Block.of, cells(data, L))], kernel), np.ones(len(A))
+        kept = selection.prune(loss, L, found.C, prices, data.deadline)[0]
+        return A * np.outer(kept, kept)

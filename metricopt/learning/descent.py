@@ -21,10 +21,10 @@ LOG_C_RANGE = (np.log(1e-3), np.log(1e6))
 
 class Loss(Protocol):
     @property
-    def _n_rows(self) -> int:
+    def n_rows(self) -> int:
         """The rows that the loss averages over."""
 
-    def _slope(self, L: Array, C: float) -> Slope: ...
+    def slope(self, L: Array, C: float) -> Slope: ...
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class _Point:
 
 def _begin(loss: Loss, prox: ProximalStep, A: Array, C: float) -> tuple[_Point, Descent]:
     A = prox.feasible(A)
-    slope = loss._slope(factor(A), C)
+    slope = loss.slope(factor(A), C)
     step = Step(slope.value + prox.penalty(A), slope.value, np.inf, 0.0, C, slope.certificate, None)
     run = Descent(A, C, svr_solver=slope.solver)
     run.record(A, step)
@@ -141,7 +141,7 @@ def _advance(
         C = float(np.exp(np.clip(np.log(C) + move, *LOG_C_RANGE)))
     try:
         solution = prox(V, size)
-        slope = loss._slope(factor(solution.A), C)
+        slope = loss.slope(factor(solution.A), C)
     except (CertificateError, np.linalg.LinAlgError):
         if np.abs(V).max() > 10 * np.abs(point.A).max():
             return None

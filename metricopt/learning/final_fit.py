@@ -10,12 +10,12 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel
 from metricopt._support.parallel import one_blas_thread
-from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.landmarks import Expansion, centroids
 from metricopt.geometry.psd import factor
-from metricopt.learning.closed_form import RidgeSystem
-from metricopt.learning.resampling import at_most
-from metricopt.learning.solver_choice import solve_with, svr_solver
+from metricopt.learning.ridge import Ridge
+from metricopt.learning.solver_choice import fastest, solve_with, svr_solver
+from metricopt.learning.training import at_most
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
 from metricopt.solvers.policy import is_auto
@@ -48,7 +48,7 @@ class FittedSVR:
     """Predicts kernel(x, rows) @ beta + intercept under the metric A, all in raw units."""
 
     A: Array
-    kernel: Kernel
+    kernel: Kernel | KernelSum
     C: float
     rows: Array
     beta: Array
@@ -58,7 +58,7 @@ class FittedSVR:
 
     @cached_property
     def _expansion(self) -> Expansion:
-        return Expansion(self.kernel, factor(self.A), self.rows)
+        return Expansion(self.kernel, self.kernel.embedding(self.A), self.rows)
 
     def predict(self, X: Array) -> Array:
         return self._expansion.times(X, self.beta) + self.solution.intercept
@@ -68,7 +68,7 @@ def fit_svr(
     X: Array,
     y: Array,
     A: Array,
-    kernel: Kernel,
+    kernel: Kernel | KernelSum,
     C: float,
     epsilon: float,
     *,
@@ -83,14 +83,16 @@ def fit_svr(
     if n_landmarks is None:
         rows = np.asarray(X, dtype=float)
         with one_blas_thread(len(rows) < 1500):
-            K = kernel(Expansion(kernel, factor(A), rows).embedded)
+            K = kernel(Expansion(kernel, kernel.embedding(A), rows).embedded)
             model = L2SVRDual(K, y, C, epsilon, sample_weight=sample_weight, check_kernel=False)
             solution = solve_with(model, svr_solver(solver, len(y)))
-            del model  # Its factor is as large as K.
             if leave_out:
-                order = rng.permutation(len(y))
-                system = RidgeSystem(K[np.ix_(order, order)], C)
-                residuals = system.leave_one_out(y[order], min(len(y), LEFT_OUT_ROWS))
+                ridge = Ridge(model, solution)
+                del model  # Its factor is as large as K.
+                if epsilon:
+                    del ridge
+                    ridge = Ridge.trial(K, y, C, fastest(solver))
+                residuals = ridge.leave_one_out(at_most(np.arange(len(y)), LEFT_OUT_ROWS, rng))
     else:
         chosen = at_most(np.arange(len(y)), n_landmarks, rng)
         rows = np.asarray(X[chosen], dtype=float)
@@ -99,7 +101,7 @@ def fit_svr(
             rows = centroids(np.asarray(X[pool], dtype=float), rows, factor(A))
         options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
         landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
-        solution = solve_with(landmark, "NEWTON" if is_auto(solver) else solver)
+        solution = solve_with(landmark, fastest(solver))
         if leave_out:
             # A landmark keeps its own basis function when left out, so other rows are fairer.
             others = np.delete(np.arange(len(y)), chosen if 2 * len(chosen) <= len(y) else [])

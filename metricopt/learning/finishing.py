@@ -1,101 +1,140 @@
-"""The last steps of `MetricSVR`, on more rows than a member sees: features, scales and kernel."""
+"""The finishers: from one metric or kernel to one SVR on all rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt._support.parallel import Deadline
-from metricopt.geometry.kernels import Kernel
+from metricopt._support.parallel import one_blas_thread
+from metricopt.errors import InputError
+from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.psd import factor
-from metricopt.learning import selection
+from metricopt.learning import search
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.blending import Blend
 from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.cells import cells, pool, root
+from metricopt.learning.copies import remembering
 from metricopt.learning.descent import Limits
+from metricopt.learning.final_fit import FittedSVR, fit_svr, landmark_count
 from metricopt.learning.kernel_fit import fit_kernel
-from metricopt.learning.levels import MIXED_FEATURES, WIDE
+from metricopt.learning.levels import MIXED_FEATURES
+from metricopt.learning.orchestrator import Aggregate
 from metricopt.learning.quasi_newton import quasi_newton
-from metricopt.learning.resampling import Split
-from metricopt.learning.search import best_C
-
-POOL_ROWS = 20_000  # The most rows that neighbourhoods are cut from.
-ONE_BLOCK_ROWS = 1000
-BLOCK_ROWS, MAX_BLOCKS = 160, 64  # Many small cells cover the data better than a few large ones.
-MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
+from metricopt.learning.scaling import Scaler
+from metricopt.learning.solver_choice import fastest
+from metricopt.learning.training import Training
 
 
-def neighbourhoods(E: Array, rng: np.random.Generator) -> list[Array]:
-    """Cells of nearby rows, from median cuts across the widest direction.
-
-    A random sample is sparser than the data, and would favour too smooth a kernel.
-    """
-    cells = [np.arange(len(E))]
-    while len(cells[0]) > BLOCK_ROWS:
-        halves = []
-        for rows in cells:
-            centred = E[rows] - E[rows].mean(axis=0)
-            widest = np.linalg.eigh(centred.T @ centred)[1][:, -1]
-            widest *= np.sign(widest[np.abs(widest).argmax()])
-            keys = (centred @ widest).astype(np.float32)  # So that rounding cannot break ties.
-            halves += np.array_split(rows[np.argsort(keys, kind="stable")], 2)
-        cells = halves
-    stride = max(1, len(cells) // MAX_BLOCKS)
-    return [cells[start + rng.integers(stride)] for start in range(0, len(cells), stride)]
+def _matrix(aggregate: Aggregate) -> Array:
+    if aggregate.matrix is None:
+        raise InputError("The final SVR needs a metric. Give the Aggregate a matrix.")
+    return aggregate.matrix
 
 
-def _root(A: Array) -> Array:
-    """The factor with a row for each feature in use that stays closest to those features."""
-    used = np.diag(A) > 0
-    s = np.sqrt(np.diag(A)[used])
-    values, vectors = np.linalg.eigh(A[np.ix_(used, used)] / np.outer(s, s))
-    L = np.zeros((len(s), len(A)))
-    L[:, used] = (vectors * np.sqrt(values.clip(0))) @ vectors.T * s
-    return L
+@dataclass(frozen=True, eq=False)
+class SearchedSVR:
+    """Chooses C by held-out error, unless the members have learned it."""
 
+    scaler: Scaler
+    kernel: Kernel = Kernel(("rbf",))
+    epsilon: float = 0.0
+    C: Any = "auto"
+    n_landmarks: Any = "auto"
+    learned_C: bool = False
 
-def finish(
-    Z: Array,
-    t: Array,
-    splits: list[Split] | None,
-    blend: Blend,
-    setup: Setup,
-    start: Kernel,
-    deadline: Deadline,
-    rng: np.random.Generator,
-) -> tuple[Array, Kernel, float]:
-    """The metric, kernel and C, all in scaled units."""
-    A, C = blend.A, blend.C
-    if deadline.passed or not A.any():
-        return A, setup.kernel, C
-    local = len(t) > ONE_BLOCK_ROWS
-    if local and blend.selected and len(A) <= WIDE:
-        # An effect too faint for a member's rows may be plain on these.
-        A = A + 0.1 * np.trace(A) * np.diag(blend.dropped)
-    L = _root(A)
-    cells = neighbourhoods(Z @ L.T, rng) if local else [np.arange(len(t))]
-    blocks = [Block.of(Z[rows], t[rows], splits) for rows in cells]
-    if blend.freedom != "isotropic" and not setup.shaped:
-        loss, prices = BlockLoss(blocks, setup.kernel), np.ones(len(A))
-        if blend.selected:  # What only some members chose was often chosen for its luck.
-            loss = selection.judge([(Z[rows], t[rows], splits) for rows in cells], setup.kernel)
-            prices = 2 * selection.price(setup.start) * ~blend.unanimous
-        kept = selection.prune(loss, L, C, prices, deadline)[0]
-        A = A * np.outer(kept, kept)
-        L = _root(A)
-    limits = Limits(25, 0.3 / sum(map(len, cells)), deadline)
-    if local and setup.descent == "lbfgs":
-        # With more rows, fine detail along some directions becomes worth resolving.
-        embedded = [replace(block, X=block.X @ L.T) for block in blocks]
-        freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
-        run = quasi_newton(
-            BlockLoss(embedded, start), np.ones(len(L)), C, limits, freedom, learn_C=setup.learn_C
+    def best_C(self, kernel: Kernel | KernelSum, A: Array, data: Training) -> float:
+        # A fitted sum of kernels may want a far larger C than the paper tries.
+        usual = search.PAPER_GRID if isinstance(kernel, Kernel) else search.FINE_GRID
+        grid = search.candidates(self.C, "C", usual)
+        if len(grid) == 1:
+            return grid[0]
+        data, solver = data.sample(search.SEARCH_ROWS), fastest(data.solvers.svr)
+        with one_blas_thread():
+            K = kernel((data.X - self.scaler.offset) @ kernel.embedding(A).T)
+            return search.best_C(K, self.scaler.targets(data.y), grid, data.splits, None, solver)[0]
+
+    def finish(self, aggregate: Aggregate, data: Training) -> FittedSVR:
+        A, kernel, C = _matrix(aggregate), aggregate.kernel or self.kernel, aggregate.C
+        if C is None or aggregate.kernel or not (self.learned_C or data.deadline.passed):
+            C = self.best_C(kernel, A, data)
+        return self.fit(A, kernel, C, data)
+
+    def fit(
+        self,
+        A: Array,
+        kernel: Kernel | KernelSum,
+        C: float,
+        data: Training,
+        leave_out: bool = False,
+    ) -> FittedSVR:
+        return fit_svr(
+            data.X,
+            data.y,
+            A,
+            kernel,
+            C,
+            self.epsilon * self.scaler.y_scale,
+            solver=data.solvers.svr,
+            n_landmarks=landmark_count(self.n_landmarks, len(data.y), data.deadline.remaining),
+            rng=data.rng(5),
+            n_jobs=data.n_jobs,
+            leave_out=leave_out,
         )
-        L, C = factor(run.A) @ L, run.C
-        A = L.T @ L
-    kernel, C = fit_kernel(blocks, L, start, C, limits, learn_C=setup.learn_C)
-    if setup.learn_C and not local and not splits and not deadline.passed:
-        # The robust criterion may interpolate an outlier, which ruins its neighbours' predictions.
-        smoother = (C * np.logspace(-4, 0, 9)).tolist()
-        C = best_C(kernel(blocks[0].X @ L.T), blocks[0].y, smoother, None)[0]
-    return A, kernel, C
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedSVR:
+    """`MetricSVR`'s: fits the kernel's shapes and C, and keeps held-out residuals for intervals."""
+
+    final: SearchedSVR
+    setup: Setup
+    shapes: Kernel
+    remembers: bool  # Whether the kernel and C are ours to change, for copied rows.
+
+    def finish(self, aggregate: Aggregate, data: Training) -> FittedSVR:
+        scaler, A, kernel = self.final.scaler, _matrix(aggregate), aggregate.kernel
+        if kernel is not None:
+            return self._with_residuals(A, kernel, self.final.best_C(kernel, A, data), data)
+        A, shapes, C = scaler.to_scaled(A), self.setup.kernel, aggregate.C or self.setup.C
+        rows = scaler.scaled(pool(data))
+        if A.any() and not data.deadline.passed:
+            with one_blas_thread():
+                A, shapes, C = self._shaped(A, C, rows)
+        exact = landmark_count(self.final.n_landmarks, len(data.y), data.deadline.remaining) is None
+        if self.remembers and exact and not data.splits:
+            shapes, C = remembering(shapes, C, rows.X @ factor(A).T, rows.y)
+        return self._with_residuals(scaler.to_raw(A), shapes, C, data)
+
+    def _shaped(self, A: Array, C: float, data: Training) -> tuple[Array, Kernel, float]:
+        """The metric, kernel and C, in scaled units."""
+        L, learn_C = root(A), self.setup.learn_C
+        blocks = [Block.of(cell) for cell in cells(data, L)]
+        limits = Limits(25, 0.3 / sum(len(block.y) for block in blocks), data.deadline)
+        if len(blocks) > 1 and self.setup.descent == "lbfgs":
+            # With more rows, fine detail along some directions becomes worth resolving.
+            loss = BlockLoss([replace(block, X=block.X @ L.T) for block in blocks], self.shapes)
+            freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
+            run = quasi_newton(loss, np.ones(len(L)), C, limits, freedom, learn_C=learn_C)
+            L, C = factor(run.A) @ L, run.C
+            A = L.T @ L
+        kernel, C = fit_kernel(blocks, L, self.shapes, C, limits, learn_C=learn_C)
+        if learn_C and len(blocks) == 1 and not data.splits and not data.deadline.passed:
+            # The robust criterion may interpolate an outlier, which ruins its neighbours.
+            K, smoother = kernel(blocks[0].X @ L.T), (C * np.logspace(-4, 0, 9)).tolist()
+            C = search.best_C(K, blocks[0].y, smoother, None, None, fastest(data.solvers.svr))[0]
+        return A, kernel, C
+
+    def _with_residuals(
+        self, A: Array, kernel: Kernel | KernelSum, C: float, data: Training
+    ) -> FittedSVR:
+        solver = fastest(data.solvers.svr)
+        data = replace(data, solvers=replace(data.solvers, svr=solver))
+        rows = pool(data) if data.splits else data
+        svr = self.final.fit(A, kernel, C, data, leave_out=not rows.splits)
+        if not rows.splits:
+            return svr
+        with one_blas_thread():
+            K = kernel((rows.X - self.final.scaler.offset) @ kernel.embedding(A).T)
+            found = search.held_out_residuals(K, rows.y, C, rows.splits, None, solver)[0]
+        return replace(svr, residuals=found)

@@ -10,6 +10,8 @@ from metricopt.geometry.kernels import Kernel, squared_euclidean
 from metricopt.learning.block_loss import Block
 from metricopt.learning.descent import LOG_C_RANGE, Limits
 
+MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
+
 
 def _criterion(x: Array, shapes: tuple[str, ...], block: Block, D: Array) -> tuple[float, Array]:
     """x holds log C, the shapes' log-widths, then their logits."""
@@ -25,7 +27,7 @@ def _criterion(x: Array, shapes: tuple[str, ...], block: Block, D: Array) -> tup
         K[rows, rows.start :] = sum(w * piece[0] for w, piece in zip(weights, pieces, strict=True))
         K[rows.stop :, rows] = K[rows, rows.stop :].T
         strips.append((rows, pieces))
-    value, W = block.criterion(K, block.y, C)
+    value, W, _ = block.criterion(K, block.y, C)
     by_weight, by_width = np.zeros((2, len(shapes)))
     for rows, pieces in strips:
         folded = W[rows, rows.start :].copy()
@@ -42,8 +44,11 @@ def fit_kernel(
 ) -> tuple[Kernel, float]:
     """The kernel of ``start``'s shapes, and the C, that score best on the blocks."""
     shapes, n = start.shapes, sum(len(block.y) for block in blocks)
+    # Widths are fitted as multiples of the start's, so that the metric's own scale is no matter.
+    unit = start.widths[0]
+    L = L * unit**0.5
     distances = [squared_euclidean(block.X @ L.T, block.X @ L.T) for block in blocks]
-    first = np.log([C, *start.widths, *start.weights])
+    first = np.log([C, *np.divide(start.widths, unit), *start.weights])
 
     def evaluate(x: Array) -> tuple[float, Array]:
         move = x - first
@@ -71,5 +76,5 @@ def fit_kernel(
         options={"maxiter": limits.max_iter, "maxls": 6, "ftol": 0, "gtol": 1e-6},
     ).x
     weights, widths = softmax(x[-len(shapes) :]).clip(1e-30), np.exp(x[1 : 1 + len(shapes)])
-    fitted = Kernel(shapes, tuple(weights.tolist()), tuple(widths.tolist()))
+    fitted = Kernel(shapes, tuple(weights.tolist()), tuple((unit * widths).tolist()))
     return fitted, float(np.exp(x[0])) if learn_C else C

@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt._support.parallel import Deadline
 from metricopt.geometry.psd import factor
 from metricopt.learning import selection
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.bagging import Share
 from metricopt.learning.block_loss import Block, BlockLoss
-from metricopt.learning.closed_form import RidgeSystem
-from metricopt.learning.descent import Descent, Loss
+from metricopt.learning.descent import Descent
 from metricopt.learning.quasi_newton import quasi_newton
-from metricopt.learning.resampling import Split
-from metricopt.solvers.policy import is_auto
+from metricopt.learning.ridge import Ridge
+from metricopt.learning.scaling import Scaler
+from metricopt.learning.solver_choice import fastest
+from metricopt.learning.training import Training
 
 PRUNING_ROUNDS = 3
 WIDE = 64  # With more features than this, selection works forwards.
@@ -35,28 +34,23 @@ class Level:
 class _Ladder:
     """One member's rows, in scaled units."""
 
-    def __init__(self, setup: Setup, share: Share) -> None:
+    def __init__(self, setup: Setup, share: Training) -> None:
         self.setup, self.share, self.limits = setup, share, setup.limits(share.deadline)
-        self.closed = BlockLoss([Block.of(share.X, share.y, share.splits)], setup.kernel)
-        self.loss: Loss = self.closed
-        self.judge = selection.judge([(share.X, share.y, share.splits)], setup.kernel)
-        if not is_auto(setup.svr_solver):  # A named solver solves every step's SVR.
-            order = np.random.default_rng(share.seed).permutation(len(share.y))
-            train, test = share.splits[-1] if share.splits else (order[::2], order[1::2])
-            test = test if len(test) else train
-            halves = share.X[train], share.y[train], share.X[test], share.y[test]
-            self.loss = setup.validation_loss(*halves)
+        self.loss = BlockLoss([Block.of(share)], setup.kernel)
+        self.judge = selection.judge([share], setup.kernel)
 
-    def fit(self, start: Array, C: float, freedom: str, loss: Loss | None = None) -> Descent:
-        options = {"learn_C": self.setup.learn_C}
-        return quasi_newton(loss or self.loss, start, C, self.limits, freedom, **options)  # type: ignore[arg-type]
+    def fit(self, start: Array, C: float, freedom: str, loss: BlockLoss | None = None) -> Descent:
+        loss, learn_C = loss or self.loss, self.setup.learn_C
+        return quasi_newton(loss, start, C, self.limits, freedom, learn_C=learn_C)
+
+    def ridge(self, L: Array, C: float) -> Ridge:
+        K = self.setup.kernel(self.share.X @ L.T)
+        return Ridge.trial(K, self.share.y, C, fastest(self.share.solvers.svr))
 
     def level(self, freedom: str, selected: bool, run: Descent) -> Level:
-        share, kernel, L = self.share, self.setup.kernel, factor(run.A)
-        E = share.X @ L.T
-        beta, intercept = RidgeSystem(kernel(E), run.C).solve(share.y)
-        residuals = share.y_val - kernel(share.X_val @ L.T, E) @ beta - intercept
-        return Level(freedom, selected, run, residuals)
+        share, L = self.share, factor(run.A)
+        across = self.setup.kernel(share.X_val @ L.T, share.X @ L.T)
+        return Level(freedom, selected, run, self.ridge(L, run.C).residuals(across, share.y_val))
 
     def prune(self, run: Descent) -> tuple[Array, float]:
         price = selection.price(self.setup.start)
@@ -75,13 +69,13 @@ class _Ladder:
 
     def grow(self) -> tuple[Array, float]:
         """Forward selection: try the most promising features, prune, and repeat."""
-        X, y, start = self.share.X, self.share.y, self.setup.start
+        X, start = self.share.X, self.setup.start
         weights, C = np.zeros(len(start)), 10.0 if self.setup.learn_C else self.setup.C
         tried = start == 0
         for _ in range(6):
             L = selection.diagonal_factor(weights)
-            residuals = RidgeSystem(self.setup.kernel(X @ L.T), C).leave_one_out(y)
-            gradient = np.diag(self.judge._slope(L, C).gradient)
+            residuals = self.ridge(L, C).leave_one_out()
+            gradient = np.diag(self.judge.slope(L, C).gradient)
             new = selection.candidates(X, residuals, gradient, tried | (weights > 0), 10)
             trial = weights.copy()
             trial[new] = 0.1 * np.median(weights[weights > 0]) if weights.any() else 0.01
@@ -99,30 +93,20 @@ class _Ladder:
         return [*levels, replace(levels[0], freedom="full")]
 
 
-def pilot(
-    setup: Setup, Z: Array, t: Array, splits: list[Split] | None, deadline: Deadline
-) -> Setup:
+def pilot(setup: Setup, data: Training) -> Setup:
     """The setup, starting from the best isotropic metric and C."""
-    loss = BlockLoss([Block.of(Z, t, splits)], setup.kernel)
-    run = quasi_newton(
-        loss, setup.start, setup.C, setup.limits(deadline), "isotropic", learn_C=setup.learn_C
-    )
+    run = _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
     return setup.starting_at(np.diag(run.A), run.C)
 
 
-def climb(setup: Setup, share: Share) -> list[Level]:
+def climb(setup: Setup, share: Training) -> list[Level]:
     """The same levels, in the same order, for every member."""
     ladder = _Ladder(setup, share)
-    stepped = setup.descent != "lbfgs" or setup.shaped
-    isotropic = ladder.fit(setup.start, setup.C, "isotropic", ladder.closed)
-    diagonal = ladder.fit(
-        np.diag(isotropic.A), isotropic.C, "diagonal", ladder.closed if stepped else None
-    )
-    if stepped:
+    isotropic = ladder.fit(setup.start, setup.C, "isotropic")
+    diagonal = ladder.fit(np.diag(isotropic.A), isotropic.C, "diagonal")
+    if setup.descent != "lbfgs" or setup.shaped:
         start = setup.starting_at(np.diag(diagonal.A), diagonal.C)
-        final = ladder.level(
-            "full", False, start.descend(ladder.loss, len(share.y), share.deadline)
-        )
+        final = ladder.level("full", False, start.descend(ladder.loss, share))
         # The other levels ignore the user's terms, so with those they are no candidates.
         others = [] if setup.shaped else [("isotropic", isotropic), ("diagonal", diagonal)]
         return [*(ladder.level(name, False, each) for name, each in others), final]
@@ -136,3 +120,39 @@ def climb(setup: Setup, share: Share) -> list[Level]:
     else:
         chosen = ladder.above(ladder.fit(weights, C, "diagonal"), True)
     return [ladder.level("isotropic", False, isotropic), *every, *chosen]
+
+
+class Member:
+    """A member's metric at each level of freedom. The attributes are those of the chosen level."""
+
+    def __init__(self, levels: list[Level], scaler: Scaler) -> None:
+        self.levels, self._scaler = levels, scaler
+        self.choose(int(np.argmin([level.residuals @ level.residuals for level in levels])))
+
+    def choose(self, position: int) -> None:
+        run, self.chosen = self.levels[position].run, position
+        self._matrix, self.C_ = self._scaler.to_raw(run.A), run.C
+        # Only the last level steps through the metric solver.
+        vars(self).update(run.report(), metric_solver_=self.levels[-1].run.metric_solver)
+
+    @property
+    def level(self) -> Level:
+        return self.levels[getattr(self, "chosen", -1)]  # Older files lack it.
+
+    def residuals(self) -> Array:
+        """On its validation rows, in raw units."""
+        return self._scaler.y_scale * self.level.residuals
+
+    def get_mahalanobis_matrix(self) -> Array:
+        return np.array(self._matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Climbers:
+    """`MetricSVR`'s learner."""
+
+    setup: Setup
+    scaler: Scaler
+
+    def fit_member(self, data: Training) -> Member:
+        return Member(climb(self.setup, self.scaler.scaled(data)), self.scaler)

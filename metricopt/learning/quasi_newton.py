@@ -36,7 +36,7 @@ def quasi_newton(
     / n). That prior pulls towards the isotropic metric, and fades with the number of rows.
     """
     live = np.flatnonzero(start)
-    d, n, identity = len(live), loss._n_rows, np.eye(len(live))
+    d, n, identity = len(live), loss.n_rows, np.eye(len(live))
     base = np.log(start[live]) / 2
     sizes = {"isotropic": (0, 0), "diagonal": (d, 0), "full": (d, d * d)}[freedom]
     off_diagonal = (1 - identity) / np.sqrt(max(d, 1))
@@ -51,7 +51,7 @@ def quasi_newton(
         L = np.zeros((d, len(start)))
         L[:, live] = (identity + B) * np.exp(p)
         cost_C = float(np.exp(x[0])) if learn_C else C
-        slope = loss._slope(L, cost_C)
+        slope = loss.slope(L, cost_C)
         value = slope.value + trace_weight * np.vdot(L, L) + 1e-100
         G = 2 * (L @ slope.gradient + trace_weight * L)[:, live] / value
         spread = p - p.sum() / max(d, 1)

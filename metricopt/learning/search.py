@@ -1,7 +1,6 @@
 """Choosing C and the kernel's width on held-out error."""
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.geometry.kernels import Kernel
-from metricopt.learning.resampling import Split
+from metricopt.learning.criteria import SplitError
+from metricopt.learning.ridge import Ridge
+from metricopt.learning.training import Split
 from metricopt.solvers.policy import is_auto
 
 PAPER_GRID = tuple(10.0**power for power in range(-3, 4))
@@ -25,39 +26,21 @@ def candidates(setting: Any, name: str, automatic: Sequence[float]) -> tuple[flo
     return tuple(sorted(checks.number(value, name) for value in values))
 
 
-def held_out_errors(
+def held_out_residuals(
     K: Array,
     y: Array,
-    grid: Sequence[float],
+    C: float,
     splits: list[Split] | None,
     weights: Array | None = None,
-) -> Array:
-    """The mean squared error at each C (epsilon = 0): on ``splits``, or leaving one out.
-
-    One eigendecomposition serves the whole grid, and every split that trains on all other rows.
-    """
-    root = np.ones(len(y)) if weights is None else np.sqrt(weights)
-    total, every = np.zeros(len(grid)), np.arange(len(y))
-    folds = all(np.array_equal(np.sort(np.concatenate(split)), every) for split in splits or [])
-    for train, test in [(every, None)] if folds else splits or []:
-        w = root[train]
-        values, vectors = np.linalg.eigh(K[np.ix_(train, train)] * np.outer(w, w))
-        inverse = 1 / (values.clip(0)[:, None] + 1 / np.asarray(grid))
-        ones, targets = (vectors @ (inverse * (v @ vectors)[:, None]) for v in (w, w * y[train]))
-        intercept = (w @ targets) / (w @ ones)
-        beta, ones = targets - ones * intercept, ones / np.sqrt(w @ ones)
-        if test is not None:
-            errors = K[np.ix_(test, train)] @ (w[:, None] * beta) + intercept - y[test, None]
-            total += root[test] ** 2 @ errors**2
-        elif not splits:
-            diagonal = vectors**2 @ inverse - ones**2
-            total += ((beta / np.maximum(diagonal, 1e-300)) ** 2).sum(axis=0)
-        else:
-            for (_, fold), k in product(splits, range(len(grid))):
-                half = vectors[fold] * np.sqrt(inverse[:, k])
-                corner = half @ half.T - np.outer(ones[fold, k], ones[fold, k])
-                total[k] += (np.linalg.solve(corner, beta[fold, k]) ** 2).sum()
-    return total / (sum(len(test) for _, test in splits) if splits else len(y))
+    solver: object = "NEWTON",
+) -> tuple[Array, bool]:
+    """On ``splits``, or leaving one out, at epsilon = 0; and whether every solve was certified."""
+    if not splits:
+        ridge = Ridge.trial(K, y, C, solver, weights)
+        return ridge.leave_one_out(), ridge.solution.certificate.ok
+    fits = SplitError(solver, splits).fits(K, y, C, weights)
+    residuals, verdicts = zip(*((r, fit.solution.certificate) for fit, r in fits), strict=True)
+    return np.concatenate(residuals), all(verdicts)
 
 
 def best_C(
@@ -66,9 +49,20 @@ def best_C(
     grid: Sequence[float],
     splits: list[Split] | None,
     weights: Array | None = None,
+    solver: object = "NEWTON",
 ) -> tuple[float, float]:
-    """The smallest C of least error, and that error."""
-    errors = held_out_errors(K, y, grid, splits, weights) if len(y) > 1 else np.zeros(len(grid))
+    """The smallest C of least mean squared held-out error, and that error.
+
+    A C at which the solver is not certified is passed over.
+    """
+    tested = np.concatenate([test for _, test in splits]) if splits else np.arange(len(y))
+    shares, errors = (
+        np.ones(len(tested)) if weights is None else weights[tested],
+        np.zeros(len(grid)),
+    )
+    for k, C in enumerate(grid if len(y) > 1 else ()):
+        residuals, certified = held_out_residuals(K, y, C, splits, weights, solver)
+        errors[k] = np.mean(shares * residuals**2) if certified else np.inf
     best = int(np.argmax(errors <= errors.min() * (1 + 1e-9)))
     return float(grid[best]), float(errors[best])
 

@@ -6,14 +6,14 @@ from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.block_loss import Block, BlockLoss
-from metricopt.learning.resampling import Split
+from metricopt.learning.training import Training
 
 _NOISE = 3.0  # The variance that a unit of small weight adds, under the Matern kernel.
 
 
-def judge(blocks: list[tuple[Array, Array, list[Split] | None]], kernel: Kernel) -> BlockLoss:
+def judge(blocks: list[Training], kernel: Kernel) -> BlockLoss:
     """The evidence alone. Leave-one-out error is too easily won by a lucky feature."""
-    return BlockLoss([Block.of(*block, held_out=0.0) for block in blocks], kernel)
+    return BlockLoss([Block.of(block, held_out=0.0) for block in blocks], kernel)
 
 
 def price(start: Array) -> float:
@@ -40,7 +40,7 @@ def prune(
             continue
         kept[feature] = False
         allowed, noisier = (
-            value + prices[feature] / loss._n_rows,
+            value + prices[feature] / loss.n_rows,
             1 / (1 / C + _NOISE * sizes[feature]),
         )
         trial = loss.log_value(L * kept, C), C

@@ -30,6 +30,15 @@ class Configured:
     options: dict[str, object]
 
 
+@dataclass(frozen=True, eq=False)
+class Solvers:
+    """For `L2SVRDual`, `MetricProx` and `KernelWeightLP`."""
+
+    svr: object = "auto"
+    metric: object = "auto"
+    kernel: object = "auto"
+
+
 def _cvxpy_name(solver: object, installed: list[str]) -> str | None:
     if isinstance(solver, CvxpySolver):
         return str(solver.name()).upper()
@@ -96,11 +105,18 @@ def solve_with(
     solver: object,
     tol: float | None = None,
     start: Solution | Candidate | None = None,
+    check: str = "raise",
 ) -> Result:
     if not isinstance(solver, Configured):
-        return model.solve(solver, tol=tol, start=start)
+        return model.solve(solver, tol=tol, start=start, check=check)
     # Some of CVXPY's interfaces consume nested options, which are the estimator's own.
-    return model.solve(solver.solver, tol=tol, start=start, solver_options=deepcopy(solver.options))
+    options = deepcopy(solver.options)
+    return model.solve(solver.solver, tol=tol, start=start, check=check, solver_options=options)
+
+
+def fastest(solver: object) -> object:
+    """For an SVR. Only "NEWTON" leaves the factor that leave-one-out errors need."""
+    return "NEWTON" if is_auto(solver) else solver
 
 
 def svr_solver(solver: object, n_rows: int) -> object:

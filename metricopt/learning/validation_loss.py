@@ -67,7 +67,7 @@ class ValidationLoss:
         self._workspace = Workspace()  # The compiled problem and warm start, without the kernel.
 
     @property
-    def _n_rows(self) -> int:
+    def n_rows(self) -> int:
         return len(self._y_val)
 
     def value(self, A: Any) -> float:
@@ -75,13 +75,13 @@ class ValidationLoss:
 
     def value_and_gradient(self, A: Any) -> tuple[float, Array]:
         """The loss, and its symmetric gradient with respect to the PSD matrix A."""
-        slope = self._slope(
+        slope = self.slope(
             factor(symmetric_matrix(getattr(A, "A", A), "A", self._X.shape[1])), self._C
         )
         return slope.value, slope.gradient
 
-    def _slope(self, L: Array, C: float) -> Slope:
-        """At A = L'L."""
+    def slope(self, L: Array, C: float) -> Slope:
+        # At A = L'L.
         X, X_val, embedded = self._X, self._X_val, self._X @ L.T
         K, P = self._kernel.evaluate(embedded, None, slopes=True)
         model = L2SVRDual(K, self._y, C, self._epsilon, check_kernel=False)

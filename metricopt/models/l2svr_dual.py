@@ -133,15 +133,16 @@ class L2SVRDual(Model[SVRSolution]):
         require_memory(400.0 * n**2, f"A CVXPY model of {n:,} rows", 'Use solver="NEWTON".')
         beta = cp.Variable(n, name="beta")
         K, y = cp.Parameter((n, n), name="K"), cp.Parameter(n, name="y")
-        epsilon = cp.Parameter(nonneg=True, name="epsilon")
         # CVXPY's own PSD check fails on ordinary Gram matrices, so the constructor makes one.
-        objective = cp.quad_form(beta, K, assume_PSD=True) / 2 - y @ beta + epsilon * cp.norm1(beta)
+        objective = cp.quad_form(beta, K, assume_PSD=True) / 2 - y @ beta
+        if self.epsilon:  # At zero, the norm's own variables would be free, and spoil polishing.
+            objective += cp.Parameter(nonneg=True, name="epsilon") * cp.norm1(beta)
         return cp.Problem(cp.Minimize(objective), [cp.sum(beta) == 0])
 
     def load(self, problem: cp.Problem) -> None:
         # Unscaled, large targets at large C defeat every solver.
-        for name, value in self._scaled.items():
-            problem.param_dict[name].save_value(value)
+        for name, parameter in problem.param_dict.items():
+            parameter.save_value(self._scaled[name])
 
     @cached_property
     def _scaled(self) -> dict[str, Array]:
@@ -182,4 +183,4 @@ class L2SVRDual(Model[SVRSolution]):
         self._require_convex()
 
     def signature(self) -> Hashable:
-        return len(self.y)
+        return len(self.y), bool(self.epsilon)

@@ -19,7 +19,7 @@ from metricopt.forms.compiled import Outcome
 from metricopt.forms.kernel_qp import best_intercept, target_scale
 from metricopt.forms.landmark_qp import LandmarkQP
 from metricopt.forms.program import Answer, Program, Size
-from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.landmarks import Nystrom
 from metricopt.geometry.metric import Metric
 from metricopt.models.as_written import given
@@ -58,7 +58,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
     C: float
     epsilon: float
     metric: Metric
-    kernel: Kernel
+    kernel: Kernel | KernelSum
     sample_weight: Array | None
     n_jobs: int | None
     default_solver, default_tol = "NEWTON", 1e-6
@@ -72,7 +72,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
         epsilon: float = 0.1,
         *,
         metric: ArrayLike | Metric | None = None,
-        kernel: str | Mapping[str, float] | Kernel = "rbf",
+        kernel: str | Mapping[str, float] | Kernel | KernelSum = "rbf",
         sample_weight: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -94,14 +94,14 @@ class LandmarkSVR(Model[LandmarkSolution]):
             C=checks.number(C, "C"),
             epsilon=checks.number(epsilon, "epsilon", zero=True),
             metric=metric,
-            kernel=Kernel.of(kernel),
+            kernel=kernel if isinstance(kernel, KernelSum) else Kernel.of(kernel),
             sample_weight=row_weights(sample_weight, len(y)),
             n_jobs=n_jobs,
         )
 
     @cached_property
     def nystrom(self) -> Nystrom:
-        return Nystrom(self.kernel, self.metric.components, self.landmarks)
+        return Nystrom(self.kernel, self.kernel.embedding(self.metric.A), self.landmarks)
 
     @cached_property
     def form(self) -> LandmarkQP:

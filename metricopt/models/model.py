@@ -2,11 +2,13 @@
 
 import inspect
 import threading
+import time
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cvxpy as cp
@@ -29,6 +31,7 @@ from metricopt.errors import (
 from metricopt.forms.compiled import Compiler, Outcome
 from metricopt.forms.program import Answer, Program, Size
 from metricopt.models.as_written import AsWritten, checked
+from metricopt.models.ledger import Tally, enter, new_ledger
 from metricopt.models.recording import Callback, Recorder, Stopped, Twin
 from metricopt.models.solution import Solution
 from metricopt.solvers import policy
@@ -48,6 +51,11 @@ def _bounds_until(deadline: Deadline | None) -> Iterator[None]:
         yield
     finally:
         _BOUND_DEADLINE.reset(token)
+
+
+@cache
+def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
 
 
 @dataclass
@@ -176,7 +184,9 @@ class Model(Generic[Result]):
         recorder = Recorder(self._twin, callback) if watched else None
         deadline = recorder.watch.deadline(time_limit) if recorder else Deadline.after(time_limit)
         start = Candidate(**start.answer) if isinstance(start, Solution) else start
-        with self.workspace.lock, one_blas_thread(self.is_small):
+        began = time.perf_counter()
+        # A solve inside this one is its solver's business, and is not counted.
+        with self.workspace.lock, one_blas_thread(self.is_small), new_ledger():
             start = start or self.workspace.start
             monitor = Monitor(self._certificate, tol, max_iter, deadline, start)
             outcome: Any
@@ -189,7 +199,20 @@ class Model(Generic[Result]):
         if isinstance(outcome, Exception):
             raise outcome
         solution = replace(outcome, history=recorder.history) if recorder and history else outcome
-        if not solution.certificate.ok and check != "off":
+        seconds, verdict = time.perf_counter() - began, solution.certificate
+        enter(
+            [
+                Tally(
+                    type(self).__name__,
+                    solution.solver,
+                    1,
+                    seconds,
+                    verdict.worst,
+                    int(not verdict),
+                )
+            ]
+        )
+        if not verdict.ok and check != "off":
             message = (
                 f"{solution.solver}'s answer to this {type(self).__name__} is not certified"
                 + f" (it said {status!r})" * bool(status)
@@ -248,7 +271,7 @@ class Model(Generic[Result]):
         """Of an answer. The first is required."""
         if type(self).judge is Model.judge:
             return [*self._as_written().variables, "dual"]
-        return list(inspect.signature(self.judge).parameters)[1:]
+        return list(_parameters(type(self).judge)[2:])
 
     def judge(self, tol: float, *args: Any, **answer: Any) -> Result:
         """The solution that holds this answer and its certificate. No answer is judged as NaN."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.forms.kernel_qp import KernelQP, excess, target_scale
+from metricopt.forms.kernel_qp import KernelQP, excess
 from metricopt.solvers.protocol import Candidate, Monitor
 
 _PATIENCE = 3
@@ -34,15 +34,31 @@ def exact_step(
     return float(points[first] + (points[last] - points[first]) * low / (low - high))
 
 
+def _solve_ridge(form: KernelQP, monitor: Monitor) -> Candidate:
+    """With no tube every row is in the support, and further steps only refine the first."""
+    every, b = np.ones(len(form.y), dtype=bool), float(form.y[0])
+    beta, residual = np.zeros(len(every)), form.y - b
+    for n_iter in monitor.iterations(4):
+        step, shift = form.system.solve(every, residual, -beta.sum())
+        beta, b = beta + step, b + shift
+        monitor.report(n_iter, found := Candidate(beta=beta, intercept=b, n_iter=n_iter))
+        residual = form.y - b - beta / form.costs - form.K @ beta
+        if np.abs(residual).max() <= 1e-3 * monitor.tol * form.scale:
+            break
+    return found
+
+
 def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
     """Guess beta's signs, solve the linear system on that support, and read off new signs.
 
     Full steps are several times quicker, and are taken while ever fewer signs change. After that,
     a line search on the primal stops it from cycling.
     """
+    if form.epsilon == 0:
+        return _solve_ridge(form, monitor)
     K, costs, epsilon = form.K, form.costs, form.epsilon
     centre = form.y.mean()
-    y, goal = form.y - centre, 1e-3 * monitor.tol * target_scale(form.y)
+    y, goal = form.y - centre, 1e-3 * monitor.tol * form.scale
     beta, b, K_beta = np.zeros(len(y)), 0.0, np.zeros(len(y))
     if np.ptp(y) <= 2 * epsilon:
         flat = Candidate(beta=beta, intercept=centre + (y.min() + y.max()) / 2, n_iter=1)
@@ -53,7 +69,7 @@ def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
     signs = np.sign(old if old.shape == y.shape else excess(y, epsilon))
     n_iter, refinements, fewest, patience = 0, 0, len(y) + 1, _PATIENCE
     for n_iter in monitor.iterations(2000):
-        support = np.ones(len(y), dtype=bool) if epsilon == 0 else signs != 0
+        support = signs != 0
         step, shift = -beta * ~support, 0.0
         if support.any():
             # Solving for a correction also refines the answer, which large C needs.
@@ -69,7 +85,7 @@ def solve_dual(form: KernelQP, monitor: Monitor) -> Candidate:
         beta, b, K_beta = beta + t * step, b + t * shift, K_beta + t * K_step
         monitor.report(n_iter, Candidate(beta=beta, intercept=b + centre))
         outside = excess(y - b - K_beta, epsilon)
-        settled = t == 1 and (epsilon == 0 or np.array_equal(np.sign(outside), signs))
+        settled = t == 1 and np.array_equal(np.sign(outside), signs)
         refinements += settled
         if t == 1 and np.abs(beta / costs - outside).max() <= goal or refinements > 3:
             break

@@ -15,20 +15,22 @@ from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR, LearnedGram
-from metricopt.estimators.metric_svr import Member, MetricSVR
+from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
-from metricopt.estimators.scaling import Scaler
 from metricopt.estimators.svrml import SVRML
-from metricopt.geometry.eigenbasis import BaseKernel, Eigenbasis
-from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
+from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.metric import Metric
 from metricopt.learning.descent import Descent, Step
 from metricopt.learning.final_fit import FittedSVR
-from metricopt.learning.levels import Level
+from metricopt.learning.kernel_weighting import KernelWeighting
+from metricopt.learning.levels import Level, Member
+from metricopt.learning.scaling import Scaler
 from metricopt.models.history import History, Row
 from metricopt.models.kernel_weight_lp import KernelWeightSolution
 from metricopt.models.l2svr_dual import SVRSolution
 from metricopt.models.landmark_svr import LandmarkSolution
+from metricopt.models.ledger import Solves, Tally
 from metricopt.models.metric_prox import ProxSolution
 from metricopt.models.metric_solution import MetricSolution
 
@@ -92,12 +94,13 @@ _ENSEMBLE = {
     "averages_kernels": "_kernels",
     "seed": "_seed",
 }
+_LP = {name: f"{name}_" for name in ("kernel_weights", "kernel_solution", "kernel_solver")}
 _CLASSIC = {**_METRIC, **_SOLVED, **_SOLVER, "threshold": "threshold_"}
 
 
 def _estimator(name: str, cls: type, fields: Fields, optional: Fields | None = None) -> Schema:
     fitted = {"n_features": "n_features_in_", "columns": "_columns", **_ITERATIONS, **fields}
-    sometimes = {"feature_names": "feature_names_in_", **(optional or {})}
+    sometimes = {"feature_names": "feature_names_in_", "solves": "solves_", **(optional or {})}
     return Schema(name, cls, fitted, sometimes, "estimator")
 
 
@@ -110,12 +113,13 @@ MODELS = (
         {**_KERNEL, **_GAMMA, **_ROWS, "gram": "_gram"},
     ),
     _estimator("svrml", SVRML, _SVRML),
-    _estimator("metric_bagging", MetricBagging, _ENSEMBLE, _SVRML),
-    _estimator("bag_svrml", BagSVRML, {**_ENSEMBLE, **_SVRML}),
+    _estimator("metric_bagging", MetricBagging, _ENSEMBLE, {**_SVRML, **_LP}),
+    _estimator("bag_svrml", BagSVRML, {**_ENSEMBLE, **_SVRML}, _LP),
     _estimator(
         "metric_svr",
         MetricSVR,
         {**_ENSEMBLE, **_SVRML, "freedom": "freedom_", "residuals": "_residuals"},
+        _LP,
     ),
     _estimator(
         "mlkr", MLKR, {**_METRIC, **_SCALER, **_ROWS, "factor": "_factor", "targets": "_targets"}
@@ -124,6 +128,7 @@ MODELS = (
         "kernel_learner",
         KernelLearner,
         {**_SOLVED, **_SOLVER, **_SCALER, **_GAMMA, **_LANDMARKS, "basis": "_basis"},
+        {name: f"{name}_" for name in ("metric", "step", "kernel_weights", "threshold")},
     ),
     _estimator(
         "contrastive_metric",
@@ -177,7 +182,16 @@ PARTS = (
         },
     ),
     Schema("kernel", Kernel, _same("shapes", "weights", "widths")),
+    Schema("kernel_sum", KernelSum, _same("kernels", "matrices", "weights")),
+    Schema(
+        "kernel_weighting",
+        KernelWeighting,
+        _same("margin", "cap", "holdout", "n_pairs", "shapes", "extra"),
+    ),
+    Schema("solves", Solves, _same("rows")),
+    Schema("tally", Tally, _same("model", "solver", "count", "seconds", "worst", "uncertified")),
     Schema("base_kernel", BaseKernel, _same("kind", "gamma")),
+    Schema("base_kernel_sum", BaseKernelSum, _same("kernels", "weights")),
     Schema("eigenbasis", Eigenbasis, _same("kernel", "rows", "values", "projection", "shift")),
     Schema("learned_gram", LearnedGram, _same("learner")),
     Schema("scaler", Scaler, _same("offset", "scale", "spread", "y_offset", "y_scale")),
@@ -206,7 +220,8 @@ PARTS = (
     Schema(
         "metric_svr_member",
         Member,
-        {"levels": "_levels", **_SCALER, **_MATRIX, **_C, **_DESCENT, **_ITERATIONS},
+        {"levels": "levels", **_SCALER, **_MATRIX, **_C, **_DESCENT, **_ITERATIONS},
+        _same("chosen"),
         kind="state",
     ),
 )

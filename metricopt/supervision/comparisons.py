@@ -231,3 +231,7 @@ class Quadruplets(Comparisons):
         """Compare the similar pairs of `Pairs.from_neighbors` with its dissimilar ones."""
         pairs = Pairs.from_neighbors(X, y, n_neighbors, unlabeled=unlabeled)
         return cls.from_pairs(pairs, size, random_state=random_state)
+
+
+def as_pairs(supervision: Pairs | Comparisons) -> Pairs:
+    return supervision if isinstance(supervision, Pairs) else supervision.to_pairs()

@@ -23,7 +23,8 @@ def errors(X, y, formulation, k):
     labelled, rest = np.split(np.random.default_rng(k).permutation(len(y)), [len(y) // 3])
     if formulation != "raw":
         partial = np.where(np.isin(np.arange(len(y)), labelled), y, -1)
-        X = mo.KernelLearner(formulation, unlabeled=-1, random_state=k).fit_transform(X, partial)
+        learner = mo.KernelLearner(formulation, metric=None, step=1.0, unlabeled=-1, random_state=k)
+        X = learner.fit_transform(X, partial)
     classifiers = (KNeighborsClassifier(n).fit(X[labelled], y[labelled]) for n in (1, 5))
     wrong = [(each.predict(X[rest]) != y[rest]).sum() for each in classifiers]
     counts = confusion_matrix(y, KMeans(3, n_init=10, random_state=k).fit_predict(X))

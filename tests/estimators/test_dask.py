@@ -31,6 +31,7 @@ def tasks_run(client):
     ("model", "least_tasks"),
     [
         (mo.BagSVRML(3, **FAST), 3),
+        (mo.BagSVRML(2, aggregation="kernel", n_landmarks=40, **FAST), 4),
         (mo.MetricSVR(2, max_iter=3, n_landmarks=40, random_state=0), 4),
         (mo.L2SVR(epsilon=0.2, n_landmarks=40), 2),
     ],

@@ -1,9 +1,13 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import TimeSeriesSplit
 
 import metricopt as mo
+from metricopt.geometry.support_system import SupportSystem
+from metricopt.solvers.bridge import CvxpySolver
 from tests import cases
 
 
@@ -73,16 +77,40 @@ def test_it_ends_with_one_metric_and_one_certified_svr():
     )
 
 
-def test_it_runs_wholly_on_cvxpy(monkeypatch):
-    for structured in ("newton.NewtonSolver", "eigen.EigenSolver"):
-        monkeypatch.delattr(f"metricopt.solvers.{structured}.solve")
+@pytest.mark.parametrize("lp", [{}, {"aggregation": "kernel", "kernel_solver": "HIGHS"}])
+def test_it_runs_wholly_on_cvxpy(lp, monkeypatch):
+    """Every answer is a CVXPY solver's. A factor only differentiates a model that it has solved."""
+
+    def solve(solver, form, monitor):
+        answered.append(solver.name)
+        return original(solver, form, monitor)
+
     X, y = cases.regression(80)
-    model = mo.MetricSVR(
-        2, descent="proximal", svr_solver="OSQP", metric_solver="SCS", max_iter=6, random_state=0
-    )
-    model.fit(X, y)
+    model = mo.MetricSVR(2, descent="proximal", max_iter=6, random_state=0, **lp)
+    structured, answered, original = model.fit(X, y).predict(X), [], CvxpySolver.solve
+    for solver in ("newton.NewtonSolver", "eigen.EigenSolver"):
+        monkeypatch.delattr(f"metricopt.solvers.{solver}.solve")
+    for private in ("cholesky", "cho_factor", "cho_solve"):
+        monkeypatch.delattr(f"scipy.linalg.{private}")
+    monkeypatch.delattr(SupportSystem, "solve")
+    monkeypatch.setattr(CvxpySolver, "solve", solve)
+    model.set_params(svr_solver="OSQP", metric_solver="SCS").fit(X, y)
     assert (model.svr_solver_, model.metric_solver_) == ("OSQP", "SCS")
-    assert cases.rmse(model, *cases.regression(300, seed=1)) < 0.2
+    assert {row.solver: row.count for row in model.solves_} == Counter(answered)
+    assert len(model.solves_) == 2 + bool(lp) and "all certified" in repr(model.solves_)
+    assert_allclose(model.predict(X), structured, atol=1e-4 * y.std())
+    assert lp or cases.rmse(model, *cases.regression(300, seed=1)) < 0.2
+
+
+def test_naming_the_svr_solver_changes_no_prediction():
+    X, y = cases.regression(60)
+    default, named = (
+        mo.MetricSVR(2, svr_solver=s, random_state=0).fit(X, y) for s in ("auto", "OSQP")
+    )
+    assert [(row.solver, row.count) for row in named.solves_] == [
+        ("OSQP", default.solves_[0].count)
+    ]
+    assert_allclose(named.predict(X), default.predict(X), atol=1e-4 * y.std())
 
 
 @pytest.mark.parametrize("n_landmarks", [None, 60])

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import metricopt as mo
+from metricopt.learning.orchestrator import Orchestrator
 from tests import cases
 from tests.estimators.every import FAST, each
 
@@ -37,16 +38,14 @@ def test_auto_switches_to_landmarks_and_says_so():
 
 @each(ENSEMBLES)
 def test_members_see_a_bounded_number_of_rows(estimator, monkeypatch):
-    sizes, fit_members = [], mo.estimators.bagging.fit_members
+    sizes, share = [], Orchestrator.share
 
-    def watched(task, *arguments, **options):
-        def member(share):
-            sizes.append((len(share.y), len(share.y_val)))
-            return task(share)
+    def watched(*arguments):
+        sent = share(*arguments)
+        sizes.append((len(sent.y), len(sent.y_val)))
+        return sent
 
-        return fit_members(member, *arguments, **options)
-
-    monkeypatch.setattr(mo.estimators.bagging, "fit_members", watched)
+    monkeypatch.setattr(Orchestrator, "share", watched)
     model = (
         clone(estimator).set_params(n_estimators=1, n_landmarks=100).fit(*cases.regression(12_000))
     )

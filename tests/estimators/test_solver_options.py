@@ -13,7 +13,7 @@ BOTH = {"svr_solver": "OSQP", "metric_solver": "SCS", "max_iter": 2, "random_sta
 TWO_SOLVERS = [
     mo.SVRML(**BOTH),
     mo.BagSVRML(2, **BOTH),
-    mo.MetricSVR(1, **BOTH),
+    mo.MetricSVR(1, descent="proximal", **BOTH),
     mo.SVRML(n_landmarks=10, descent="proximal", **BOTH),
 ]
 ONE_SOLVER = [

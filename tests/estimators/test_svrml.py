@@ -31,9 +31,9 @@ def test_one_step_is_equations_18_and_19():
 @pytest.mark.parametrize("kernel", ["rbf", "matern"])
 @pytest.mark.parametrize("descent", ["fixed", "proximal", "lbfgs"])
 def test_each_rule_beats_the_isotropic_model(descent, kernel):
-    model = mo.SVRML(10.0, kernel=kernel, descent=descent, alpha=1e-3, learn_C=True, **FAST).fit(
-        X, y
-    )
+    solvers = FAST | ({"metric_solver": "auto"} if descent == "lbfgs" else {})
+    model = mo.SVRML(10.0, kernel=kernel, descent=descent, alpha=1e-3, learn_C=True, **solvers)
+    model.fit(X, y)
     costs, plain = [step.cost for step in model.history_], mo.L2SVR("auto", gamma="auto").fit(X, y)
     assert cases.rmse(model, *TEST) < 0.75 * cases.rmse(plain, *TEST)
     assert model.history_[-1].C != model.history_[0].C

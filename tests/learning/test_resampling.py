@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from metricopt.learning.resampling import Sampler
+from metricopt.learning.training import Training
 
 
 def draws(scheme, count, size=100, **options):
-    sampler = Sampler(200, scheme, size, seed=0, **options)
-    return [tuple(map(set, sampler.draw(member))) for member in range(count)]
+    sampler, data = Sampler(scheme, size, **options), Training(np.zeros((200, 1)), None)
+    return [tuple(map(set, sampler.draw(data, member))) for member in range(count)]
 
 
 def test_theorems_2_and_3_the_halves_share_a_quarter_and_cover_three_quarters():

@@ -22,8 +22,8 @@ def test_the_gradient_matches_finite_differences(kernel, epsilon, solver):
     )  # Differences need every digit.
     slope = cases.central_difference(lambda h: exact.value(A + h * DIRECTION))
     assert np.vdot(loss.value_and_gradient(A)[1], DIRECTION) == pytest.approx(slope, rel=1e-5)
-    by_C = cases.central_difference(lambda h: exact._slope(factor(A), 10 * np.exp(h)).value)
-    assert loss._slope(factor(A), 10.0).log_C_gradient == pytest.approx(by_C, rel=1e-5)
+    by_C = cases.central_difference(lambda h: exact.slope(factor(A), 10 * np.exp(h)).value)
+    assert loss.slope(factor(A), 10.0).log_C_gradient == pytest.approx(by_C, rel=1e-5)
 
 
 def test_the_value_is_libsvms_validation_error():

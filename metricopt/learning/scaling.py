@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.errors import InputError
-from metricopt.learning.bagging import Share
+from metricopt.learning.training import Training
 
 _LARGEST = 1e150
 
@@ -58,11 +58,11 @@ class Scaler:
     def targets(self, y: Array) -> Array:
         return (y - self.y_offset) / self.y_scale
 
-    def share(self, share: Share) -> Share:
-        X, X_val = self.features(share.X), self.features(share.X_val)
-        return replace(
-            share, X=X, y=self.targets(share.y), X_val=X_val, y_val=self.targets(share.y_val)
-        )
+    def scaled(self, data: Training) -> Training:
+        data = replace(data, X=self.features(data.X), y=self.targets(data.y))
+        if data.X_val is None:
+            return data
+        return replace(data, X_val=self.features(data.X_val), y_val=self.targets(data.y_val))
 
     def to_raw(self, A: Array) -> Array:
         return A / np.outer(self.scale, self.scale)

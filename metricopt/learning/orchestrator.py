@@ -1,0 +1,152 @@
+"""The orchestrator: resample, fit members, aggregate, finish. It knows no member's type."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.parallel import run_jobs
+from metricopt.errors import InputError
+from metricopt.geometry.kernels import KernelSum
+from metricopt.learning.training import Split, Training
+from metricopt.models.ledger import Solves, enter, new_ledger
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """What the members become, in raw units.
+
+    Attributes
+    ----------
+    matrix : array of shape (n_features, n_features), or None if the members have no metric
+    C : float, optional
+        A first guess for an SVR under it.
+    kernel : optional
+        A kernel on raw rows, which then stands in for the matrix in the final SVR.
+    member : optional
+        The one member that this stands for, if each is to be finished by itself.
+    """
+
+    matrix: Array | None
+    C: float | None = None
+    kernel: KernelSum | None = None
+    member: Any = None
+
+
+class Predictor(Protocol):
+    def predict(self, X: Array) -> Array: ...
+
+
+class Resampler(Protocol):
+    def draw(self, data: Training, member: int) -> Split:
+        """The indices of this member's training rows, and of its validation rows."""
+
+
+class Learner(Protocol):
+    def fit_member(self, data: Training) -> Any:
+        """A fitted member. It may run in another process."""
+
+
+class Aggregator(Protocol):
+    """It may also define ``reserve(data)``, the indices of rows that no member may see."""
+
+    def aggregate(
+        self, members: Sequence[Any], weights: Array, data: Training
+    ) -> Aggregate | Sequence[Aggregate]:
+        """One aggregate; or one for each member, whose predictions ``weights`` then average."""
+
+
+class Finisher(Protocol):
+    def finish(self, aggregate: Aggregate, data: Training) -> Predictor | None:
+        """Anything with ``predict``, fitted on all rows, or None to predict nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    members: list[Any]
+    weights: Array
+    aggregates: list[Aggregate]
+    predictors: list[Predictor]
+
+
+@dataclass(frozen=True, eq=False)
+class Orchestrator:
+    resampler: Resampler
+    learner: Learner
+    aggregator: Aggregator
+    finisher: Finisher
+    verbose: bool = False
+
+    def fit(self, data: Training, weights: Array, earlier: Sequence[Any] = ()) -> Ensemble:
+        """A member for each weight, after the ``earlier`` ones, or fewer if time runs out."""
+        if reserve := getattr(self.aggregator, "reserve", None):
+            data = replace(data, reserved=checks.indices(reserve(data), "reserve", len(data.X)))
+        members = [*earlier, *self._fit_members(data, range(len(earlier), len(weights)))]
+        weights = (
+            weights[: len(members)] if weights[: len(members)].any() else np.ones(len(members))
+        )
+        weights = weights / weights.sum()
+        aggregates = _listed(self.aggregator.aggregate(members, weights, data), len(members))
+        finished = (self.finisher.finish(aggregate, data) for aggregate in aggregates)
+        return Ensemble(members, weights, aggregates, [one for one in finished if one is not None])
+
+    def share(self, data: Training, member: int) -> Training:
+        """All that a member is sent."""
+        drawn = (
+            checks.indices(rows, "The rows that draw gave", len(data.X))
+            for rows in self.resampler.draw(data, member)
+        )
+        train, validation = (rows[~np.isin(rows, data.reserved)] for rows in drawn)
+        if not len(train):
+            raise InputError(f"Member {member} has no training rows that are not reserved.")
+        share = replace(
+            data.subset(train), seed=int(data.rng(3, member).integers(2**31)), n_jobs=None
+        )
+        if data.X_val is not None:
+            return share
+        y_val = None if data.y is None else data.y[validation]
+        return replace(share, X_val=data.X[validation], y_val=y_val)
+
+    def _fit_members(self, data: Training, wanted: range) -> list[Any]:
+        """After the deadline only member 0 is still started."""
+
+        def jobs() -> Iterator[tuple[Learner, Training, bool]]:
+            for member in wanted:
+                if member and data.deadline.passed:
+                    return
+                yield self.learner, self.share(data, member), member == 0
+
+        if not wanted:
+            return []
+        label = "members" if self.verbose else None
+        done = list(
+            run_jobs(_fit_member, jobs(), n_jobs=data.n_jobs, total=len(wanted), label=label)
+        )
+        members = []
+        for member, solves in done:
+            if solves is None:  # Keeping a prefix lets warm_start carry on from the next member.
+                break
+            enter(solves)
+            members.append(member)
+        return members
+
+
+def _fit_member(learner: Learner, share: Training, required: bool) -> tuple[Any, Solves | None]:
+    if share.deadline.passed and not required:
+        return None, None
+    with new_ledger() as ledger:
+        member = learner.fit_member(share)
+    return member, ledger.solves
+
+
+def _listed(found: Aggregate | Sequence[Aggregate], count: int) -> list[Aggregate]:
+    listed = list(found) if isinstance(found, Sequence) else [found]
+    if len(listed) not in (1, count) or not all(isinstance(one, Aggregate) for one in listed):
+        raise InputError(
+            f"aggregate must return a mo.Aggregate, or one for each of the {count} members; it "
+            f"returned {[type(one).__name__ for one in listed]}."
+        )
+    return listed

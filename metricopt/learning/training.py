@@ -1,0 +1,100 @@
+"""The rows that the parts of an ensemble work on, and the splits behind every held-out error."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, check_cv
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt._support.parallel import Deadline
+from metricopt.errors import InputError
+from metricopt.learning.solver_choice import Solvers
+from metricopt.supervision.sampling import label_codes
+
+Split = tuple[Array, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What each part of an ensemble is given. A member's holds its own rows only.
+
+    Attributes
+    ----------
+    X, y : arrays, in raw units. ``y`` is None if there are only ``pairs``.
+    X_val, y_val : arrays or None
+        A member's validation rows, or those that were passed to ``fit``.
+    pairs : Pairs, Triplets, Quadruplets or None
+    splits : list of (train, test) row indices, or None
+        From ``cv`` or ``groups``. If None, rows may be split at random.
+    seed : int
+    reserved : array of row indices that no member is given
+    """
+
+    X: Array
+    y: Any
+    X_val: Any = None
+    y_val: Any = None
+    pairs: Any = None
+    splits: list[Split] | None = None
+    seed: int = 0
+    reserved: Array = field(default_factory=lambda: np.empty(0, int))
+    deadline: Deadline = Deadline()
+    n_jobs: int | None = None
+    solvers: Solvers = Solvers()
+
+    def rng(self, *key: int) -> np.random.Generator:
+        """The same generator for the same key, whatever was drawn before."""
+        return np.random.default_rng([self.seed, *key])
+
+    @property
+    def free(self) -> Array:
+        """The rows that are not reserved."""
+        return np.delete(np.arange(len(self.X)), self.reserved)
+
+    def subset(self, rows: Array) -> "Training":
+        return replace(
+            self,
+            X=self.X[rows],
+            y=None if self.y is None else self.y[rows],
+            pairs=None if self.pairs is None else self.pairs.subset(rows),
+            splits=restrict(self.splits, rows),
+            reserved=np.empty(0, int),
+        )
+
+    def sample(self, size: int) -> "Training":
+        """At most ``size`` rows, for a search."""
+        return self.subset(at_most(np.arange(len(self.X)), size, self.rng(4)))
+
+
+def user_splits(cv: Any, X: Array, y: Any, groups: Any) -> list[Split] | None:
+    """The splits that ``cv`` or ``groups`` ask for; None if rows may be split at random."""
+    if cv is None and groups is None:
+        return None
+    try:
+        if groups is not None:
+            groups = checks.array(label_codes(groups, name="groups"), "groups", (len(X),))
+            if cv is None or isinstance(cv, Integral):
+                cv = GroupKFold(min(5, int(groups.max()) + 1) if cv is None else cv)
+        splits = list(check_cv(cv).split(X, y, groups))
+    except ValueError as error:
+        raise InputError(f"cv cannot split these rows and groups: {error}") from error
+    rows = np.arange(len(X))
+    splits = [(rows[train], rows[test]) for train, test in splits]
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise InputError("cv must give at least one split, each with training and test rows.")
+    return splits
+
+
+def at_most(rows: Array, size: int, rng: np.random.Generator) -> Array:
+    return rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))
+
+
+def restrict(splits: list[Split] | None, rows: Array) -> list[Split] | None:
+    """The splits among ``rows``, as positions in it. Those left with an empty side are dropped."""
+    if splits is None:
+        return None
+    found = (tuple(np.flatnonzero(np.isin(rows, side)) for side in split) for split in splits)
+    return [(train, test) for train, test in found if len(train) > 1 and len(test)]
