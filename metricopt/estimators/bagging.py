@@ -157,7 +157,7 @@ class MetricBagging(LearnedMetric, Estimator):
         weights = checks.weights(getattr(self, "weights", None), "weights", count)
         earlier = self._earlier_members(count)
         if not earlier:
-            vars(self).pop("_predicts", None)
+            self.__dict__.pop("_predicts", None)
             self._seed = int(checks.generator(self.random_state).integers(2**31))
         X = inputs.features(self, X, reset=not earlier, least=2)
         y = self._targets(y, pairs, len(X))
@@ -234,7 +234,7 @@ class MetricBagging(LearnedMetric, Estimator):
 
     def _keep(self, ensemble: Ensemble, data: Training) -> None:
         for name in _OCCASIONAL:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         members, first = ensemble.members, ensemble.aggregates[0]
         self.estimators_, self.weights_ = members, ensemble.weights
         self._predictors, self._predicts = ensemble.predictors, self._regresses()
@@ -245,7 +245,8 @@ class MetricBagging(LearnedMetric, Estimator):
         if svrs:
             keep_svr(self, max(svrs, key=lambda svr: svr.solution.certificate.worst))
         # A finisher may have refined the metric.
-        matrices = [svr.A for svr in svrs] or [each.matrix for each in ensemble.aggregates]
+        matrices: list[Any] = [each.matrix for each in ensemble.aggregates]
+        matrices = [svr.A for svr in svrs] or matrices
         matrix = mean_matrix(matrices, self.weights_) if matrices[1:] else matrices[0]
         if matrix is not None:
             self._keep_metric(matrix, data.X)

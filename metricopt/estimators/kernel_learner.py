@@ -4,25 +4,21 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import has_fit_parameter
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel, require_memory
 from metricopt.errors import InputError
-from metricopt.estimators import inputs
+from metricopt.estimators import first_metric, inputs
 from metricopt.estimators.base import Estimator
-from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.supervised import class_codes
 from metricopt.estimators.thresholds import Thresholded
 from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import SHAPES, entries
 from metricopt.geometry.metric import Metric, principal_components
 from metricopt.geometry.psd import psd_matrix
-from metricopt.learning.averaging import matrix_of
-from metricopt.learning.kernel_step import StepSearch, moved
+from metricopt.learning.kernel_step import best_step, moved, pairs_by_fold
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.learning.training import at_most
 from metricopt.models.base_kernels import pair_distances
@@ -37,8 +33,6 @@ from metricopt.terms.penalties import Trace
 
 AUTO_LANDMARKS = 2000
 LEARNED_COMPONENTS, BASE_COMPONENTS = 15, 60
-# With fewer rows a metric cannot be checked, and beyond these sizes it would be most of the work.
-_METRIC_ROWS, _METRIC_FEATURES = (30, 5000), 500
 
 
 class KernelLearner(Thresholded, Estimator):
@@ -58,9 +52,9 @@ class KernelLearner(Thresholded, Estimator):
         one on the pairs.
     metric : "auto", metric learner, Metric, array or None
         The base kernel sees the rows under this metric. A learner is cloned and fitted first; a
-        matrix is in raw units. "auto" is `ContrastiveMetric` if ``y`` has classes on 30 rows or
-        more, with at most 500 features, for the first four kernels at ``gamma="auto"``. It is
-        None otherwise, and for "lp".
+        matrix is in raw units. "auto" is `ContrastiveMetric`, as far as held-out neighbours gain,
+        if ``y`` has classes on 30 rows or more, with at most 500 features, for the first four
+        kernels at ``gamma="auto"``. It is None otherwise, and for "lp".
     step : float from 0 to 1, or "auto"
         How far to move from the base kernel to the learned one. "auto" chooses on held-out pairs.
         "lp" always moves all the way.
@@ -204,40 +198,23 @@ class KernelLearner(Thresholded, Estimator):
     def _first_metric(
         self, X: Array, y: Any, codes: Array | None, pairs: Pairs | None
     ) -> Metric | None:
-        learner, rows = (
-            self.metric,
-            np.arange(len(X)) if codes is None else np.flatnonzero(codes >= 0),
-        )
-        if is_auto(learner):
-            radial = is_auto(self.gamma) and all(
-                isinstance(k, str) and k in SHAPES for k in self._kinds
-            )
-            if codes is None or not radial or self.formulation == "lp":
-                return None
+        rows, A = np.arange(len(X)) if codes is None else np.flatnonzero(codes >= 0), None
+        if hasattr(self.metric, "fit"):
+            y = y if codes is None else codes[rows]
+            A = first_metric.by_learner(self.metric, self._scaled(X[rows]), y, pairs)
+        elif self.metric is not None and not is_auto(self.metric):
+            return Metric(psd_matrix(getattr(self.metric, "A", self.metric), "metric", X.shape[1]))
+        elif self.metric is not None and codes is not None and self._suits_a_metric(X.shape[1]):
             rng = checks.generator(self.random_state)
-            rows = at_most(rows[np.bincount(codes[rows])[codes[rows]] > 1], _METRIC_ROWS[1], rng)
-            if (
-                len(rows) < _METRIC_ROWS[0]
-                or X.shape[1] > _METRIC_FEATURES
-                or not np.ptp(codes[rows])
-            ):
-                return None
-            learner = ContrastiveMetric(scale=False, random_state=rng)
-        if not hasattr(learner, "fit"):
-            given = getattr(learner, "A", learner)
-            return None if given is None else Metric(psd_matrix(given, "metric", X.shape[1]))
-        learner = clone(learner)
-        if pairs is None:
-            learner.fit(self._scaled(X[rows]), y if codes is None else codes[rows])
-        elif has_fit_parameter(learner, "pairs"):
-            learner.fit(self._scaled(X), pairs=pairs)
-        else:
-            learner.fit(self._scaled(X), inputs.labels(learner, y, len(X)))
-        if (A := matrix_of(learner)) is None:
-            raise InputError(
-                f"{type(learner).__name__} learns no metric. Pass one such as mo.LMNN()."
-            )
-        return Metric(A if self._scaler is None else self._scaler.to_raw(A))
+            rows = at_most(rows, first_metric.MOST_ROWS, rng)
+            A = first_metric.automatic(self._scaled(X[rows]), codes[rows], rng)
+        return None if A is None else Metric(A if self._scaler is None else self._scaler.to_raw(A))
+
+    def _suits_a_metric(self, d: int) -> bool:
+        """A width or a kernel of the user's was meant for the rows as they are."""
+        radial = all(isinstance(kind, str) and kind in SHAPES for kind in self._kinds)
+        free = radial and is_auto(self.gamma) and self.formulation != "lp"
+        return free and d <= first_metric.MOST_FEATURES
 
     def _landmarks(self, X: Array, rng: np.random.Generator) -> Array:
         size = AUTO_LANDMARKS if is_auto(self.n_landmarks) else self.n_landmarks
@@ -310,12 +287,17 @@ class KernelLearner(Thresholded, Estimator):
             )
             return solve_with(problem, solver)
 
-        self.solution_, self.step_ = solved(pairs), self.step
+        def learn(held: Array) -> Array | None:
+            sides = pairs_by_fold(pairs, held)
+            return None if sides is None else solved(sides[0]).A
+
+        self.solution_, self.step_, covariance = solved(pairs), self.step, np.diag(variances)
         if is_auto(self.step):
-            search = StepSearch(features, variances, pairs, codes)
-            self.step_ = search.best(lambda fewer: solved(fewer).A, rng)
-        A = moved(self.solution_.A, variances, self.step_)
-        L = principal_components(A, np.diag(variances[: len(A)]))
+            self.step_ = best_step(
+                features, covariance, pairs if codes is None else codes, learn, rng
+            )
+        A = moved(self.solution_.A, covariance, self.step_)
+        L = principal_components(A, covariance[: len(A), : len(A)])
         return np.diag(np.sqrt(variances))[:, : len(A)] @ L.T
 
     def _scaled(self, X: Array) -> Array:

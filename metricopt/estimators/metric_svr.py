@@ -14,10 +14,10 @@ from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.members import Parts
 from metricopt.estimators.settings import read_setup, read_solvers
 from metricopt.geometry.kernels import Kernel
-from metricopt.learning.blending import Blending
-from metricopt.learning.final_fit import landmark_count
+from metricopt.learning.final_fit import FittedSVR, landmark_count
 from metricopt.learning.finishing import SearchedSVR, ShapedSVR
 from metricopt.learning.kernel_fit import MIXTURE
+from metricopt.learning.level_choice import MeanAtBestLevel
 from metricopt.learning.levels import Climbers, pilot
 from metricopt.learning.orchestrator import Ensemble, Resampler
 from metricopt.learning.resampling import Sampler, sample_size
@@ -31,8 +31,8 @@ MEMBER_ROWS = (400, 2000)
 class MetricSVR(RegressorMixin, MetricBagging):
     """Support vector regression that learns its metric, kernel and C from the training rows.
 
-    Each member learns an isotropic, a diagonal and a full metric, with and without feature
-    selection. Their errors on held-out rows decide the blend, and one certified SVR follows.
+    Each member learns an isotropic metric, a full one, and a full one on selected features. The
+    kind with the least error on held-out rows is averaged, and one certified SVR follows.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ class MetricSVR(RegressorMixin, MetricBagging):
     max_samples : float, int or "auto"
         The rows that a member trains on. "auto" is four fifths, but at most 400.
     resampling, aggregation, finish, kernel_solver : as in `MetricBagging`
-        Here "metric" is the blend, and "disjoint" the only scheme.
+        Here "metric" is that average, and "disjoint" the only scheme.
     cv : splitter, int or list of splits, optional
         Governs every held-out error. With ``groups`` alone, it is a 5-fold ``GroupKFold``.
     n_components : int, optional
@@ -77,7 +77,8 @@ class MetricSVR(RegressorMixin, MetricBagging):
 
     Attributes
     ----------
-    freedom_ : "isotropic", "diagonal" or "full", whichever has most weight in the blend
+    freedom_ : "isotropic", "diagonal" or "full"
+        Of the members' chosen metrics. "diagonal" stands for "full" above 40 features in use.
     feature_importances_ : array that sums to one, and is exactly zero for removed features
     kernel_, C_, components_, estimators_, history_, stationarity_, stop_reason_, n_iter_, solves_
     n_landmarks_ : int, or None if the final SVR is exact
@@ -166,14 +167,14 @@ class MetricSVR(RegressorMixin, MetricBagging):
         final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
         shapes = MIXTURE if free_kernel else Kernel.of(self.kernel)
         finisher = ShapedSVR(final, setup, shapes, remembers=free_kernel and free_C)
-        return Parts(Climbers(setup, scaler), Blending(setup, scaler), finisher)
+        return Parts(Climbers(setup, scaler), MeanAtBestLevel(setup, scaler), finisher)
 
     def _keep(self, ensemble: Ensemble, data: Training) -> None:
         super()._keep(ensemble, data)
         freedoms = [member.level.freedom for member in ensemble.members]
         self.freedom_ = max(freedoms, key=freedoms.count)
-        found = [getattr(each, "residuals", None) for each in ensemble.predictors]
-        found = [residuals for residuals in found if residuals is not None]
+        svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
+        found = [svr.residuals for svr in svrs if svr.residuals is not None]
         if not found or len(data.y) <= 1.25 * MEMBER_ROWS[0]:
             # On few rows those flatter the fitted metric, and the members' own err the other way.
             found += [member.residuals() for member in ensemble.members]

@@ -152,8 +152,8 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         return Parts(method, MeanMetric(), method.final, MEMBER_ROWS)
 
     def keep(self, run: Descent, svr: FittedSVR, X: Any) -> Self:
-        vars(self).setdefault("_columns", None)
-        vars(self).update(run.report(), n_features_in_=X.shape[1])
+        self.__dict__.setdefault("_columns", None)
+        self.__dict__.update(run.report(), n_features_in_=X.shape[1])
         self._keep_metric(svr.A, X)
         keep_svr(self, svr)
         return self

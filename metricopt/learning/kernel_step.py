@@ -1,7 +1,6 @@
-"""How far to move from a base kernel to the one that pairs teach, judged on held-out pairs."""
+"""How far to move from the plain distance to a learned one, judged on held-out pairs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,68 +9,66 @@ from metricopt.geometry.kernels import squared_euclidean
 from metricopt.geometry.psd import factor
 from metricopt.supervision.pairs import Pairs
 
-STEPS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+STEPS = (0.0, 0.25, 0.5, 0.75, 0.9, 0.97, 1.0)
 _FOLDS, _ENOUGH_ROWS, _NEIGHBOURS = 5, 400, 5
 
 
-def moved(A: Array, variances: Array, step: float) -> Array:
+def moved(A: Array, covariance: Array, step: float) -> Array:
     """From the identity, at the same total variance, to A on the leading features."""
     if step == 1:
         return A
-    size = np.diag(A) @ variances[: len(A)] / variances.sum() or 1.0
-    result = (1 - step) * size * np.eye(len(variances))
+    size = np.vdot(A, covariance[: len(A), : len(A)]) / np.trace(covariance) or 1.0
+    result = (1 - step) * size * np.eye(len(covariance))
     result[: len(A), : len(A)] += step * A
     return result
 
 
-@dataclass(frozen=True, eq=False)
-class StepSearch:
-    """Every row of ``features`` is in some pair. ``codes`` are their classes, if they have any."""
-
-    features: Array
-    variances: Array
-    pairs: Pairs
-    codes: Array | None
-
-    def best(self, learn: Callable[[Pairs], Array], rng: np.random.Generator) -> float:
-        """The shortest that is within a standard error of the best.
-
-        With too few pairs to hold any out, it is the whole step.
-        """
-        folds, found, tested = rng.permutation(len(self.features)) % _FOLDS, [], 0
-        for fold in range(_FOLDS):
-            held = folds == fold
-            training, testing = (self._pairs(held, touching) for touching in (False, True))
-            if tested < _ENOUGH_ROWS and all(map(_has_both_kinds, (training, testing))):
-                A, tested = learn(training), tested + held.sum()
-                found.append(
-                    [self._scores(moved(A, self.variances, t), held, testing) for t in STEPS]
-                )
-        if not found:
-            return 1.0
-        scores = np.hstack(found)
-        behind = scores[scores.mean(axis=1).argmax()] - scores
-        errors = behind.std(axis=1) / np.sqrt(behind.shape[1])
-        return STEPS[int(np.argmax(behind.mean(axis=1) <= errors + 1e-9))]
-
-    def _pairs(self, held: Array, touching: bool) -> Pairs:
-        sides = self.pairs.similar, self.pairs.dissimilar
-        return Pairs(*(s[held[s].any(axis=1) == touching] for s in sides), n_samples=len(held))
-
-    def _scores(self, A: Array, held: Array, pairs: Pairs) -> Array:
-        """Shares of similar pairs among the nearest."""
-        E = self.features[:, : len(A)] @ factor(A).T
-        if self.codes is None:  # For each similar pair, among those that are as near.
-            near, far = (
-                ((E[i] - E[j]) ** 2).sum(axis=1) for i, j in (pairs.similar.T, pairs.dissimilar.T)
-            )
-            right, wrong = (np.searchsorted(np.sort(d), near, "right") for d in (near, far))
-            return right / (right + wrong)
-        # Classes label every pair, so each held-out row is paired with its own nearest rows.
-        queries = np.flatnonzero(held)[:_ENOUGH_ROWS]
-        nearest = np.argsort(squared_euclidean(E[queries], E[~held]), axis=1)[:, :_NEIGHBOURS]
-        return (self.codes[~held][nearest] == self.codes[queries, None]).mean(axis=1)
+def pairs_by_fold(pairs: Pairs, held: Array) -> tuple[Pairs, Pairs] | None:
+    """Those with no held-out row, and the others; or None unless each has both kinds."""
+    sides = [
+        [side[held[side].any(axis=1) == touching] for side in (pairs.similar, pairs.dissimilar)]
+        for touching in (False, True)
+    ]
+    if not all(len(side) for both in sides for side in both):
+        return None
+    return Pairs(*sides[0], n_samples=len(held)), Pairs(*sides[1], n_samples=len(held))
 
 
-def _has_both_kinds(pairs: Pairs) -> bool:
-    return bool(len(pairs.similar) and len(pairs.dissimilar))
+def best_step(
+    features: Array,
+    covariance: Array,
+    truth: Array | Pairs,
+    learn: Callable[[Array], Array | None],
+    rng: np.random.Generator,
+) -> float:
+    """The shortest step that is within a standard error of the best.
+
+    ``truth`` is class codes or pairs. ``learn`` takes a mask of the rows to hold out, and gives a
+    matrix, or None if too little is left. If it never gives one, the whole step is taken.
+    """
+    folds, found, tested = rng.permutation(len(features)) % _FOLDS, [], 0
+    for fold in range(_FOLDS):
+        held = folds == fold
+        if tested < _ENOUGH_ROWS and held.any() and (A := learn(held)) is not None:
+            matrices, tested = (moved(A, covariance, step) for step in STEPS), tested + held.sum()
+            embedded = (features[:, : len(M)] @ factor(M).T for M in matrices)
+            found.append([_precisions(E, truth, held) for E in embedded])
+    if not found:
+        return 1.0
+    scores = np.hstack(found)
+    behind = scores[scores.mean(axis=1).argmax()] - scores
+    errors = behind.std(axis=1) / np.sqrt(behind.shape[1])
+    return STEPS[int(np.argmax(behind.mean(axis=1) <= errors + 1e-9))]
+
+
+def _precisions(E: Array, truth: Array | Pairs, held: Array) -> Array:
+    """Shares of similar pairs among the nearest that have a held-out row."""
+    if isinstance(truth, Pairs):  # For each similar pair, among those that are as near.
+        ends = (side[held[side].any(axis=1)].T for side in (truth.similar, truth.dissimilar))
+        near, far = (((E[i] - E[j]) ** 2).sum(axis=1) for i, j in ends)
+        right, wrong = (np.searchsorted(np.sort(d), near, "right") for d in (near, far))
+        return right / (right + wrong)
+    # Classes label every pair, so each held-out row is paired with its own nearest rows.
+    queries = np.flatnonzero(held)[:_ENOUGH_ROWS]
+    nearest = np.argsort(squared_euclidean(E[queries], E[~held]), axis=1)[:, :_NEIGHBOURS]
+    return (truth[~held][nearest] == truth[queries, None]).mean(axis=1)

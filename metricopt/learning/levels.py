@@ -30,6 +30,12 @@ class Level:
     run: Descent
     residuals: Array
 
+    @property
+    def name(self) -> str:
+        if self.selected:
+            return "selected"
+        return "isotropic" if self.freedom == "isotropic" else "weighted"
+
 
 class _Ladder:
     """One member's rows, in scaled units."""
@@ -85,12 +91,12 @@ class _Ladder:
                 break
         return weights, C
 
-    def above(self, diagonal: Descent, selected: bool) -> list[Level]:
-        """A diagonal level, and the full one that starts from it."""
-        levels, weights = [self.level("diagonal", selected, diagonal)], np.diag(diagonal.A)
+    def above(self, diagonal: Descent, selected: bool) -> Level:
+        """The full metric that starts from a diagonal one, if there are few enough features."""
+        weights = np.diag(diagonal.A)
         if 1 < np.count_nonzero(weights) <= MIXED_FEATURES:
-            return [*levels, self.level("full", selected, self.fit(weights, diagonal.C, "full"))]
-        return [*levels, replace(levels[0], freedom="full")]
+            return self.level("full", selected, self.fit(weights, diagonal.C, "full"))
+        return self.level("diagonal", selected, diagonal)
 
 
 def pilot(setup: Setup, data: Training) -> Setup:
@@ -107,33 +113,35 @@ def climb(setup: Setup, share: Training) -> list[Level]:
     if setup.descent != "lbfgs" or setup.shaped:
         start = setup.starting_at(np.diag(diagonal.A), diagonal.C)
         final = ladder.level("full", False, start.descend(ladder.loss, share))
-        # The other levels ignore the user's terms, so with those they are no candidates.
-        others = [] if setup.shaped else [("isotropic", isotropic), ("diagonal", diagonal)]
-        return [*(ladder.level(name, False, each) for name, each in others), final]
-    if np.count_nonzero(setup.start) > WIDE:
-        weights, C = ladder.grow()
-    else:
-        weights, C = ladder.shrink(diagonal)
+        # The isotropic level ignores the user's terms, so with those it is no candidate.
+        return [final] if setup.shaped else [ladder.level("isotropic", False, isotropic), final]
+    wide = np.count_nonzero(setup.start) > WIDE
+    weights, C = ladder.grow() if wide else ladder.shrink(diagonal)
     every = ladder.above(diagonal, False)
     if np.count_nonzero(weights) == np.count_nonzero(setup.start):
-        chosen = [replace(level, selected=True) for level in every]
+        chosen = replace(every, selected=True)
     else:
         chosen = ladder.above(ladder.fit(weights, C, "diagonal"), True)
-    return [ladder.level("isotropic", False, isotropic), *every, *chosen]
+    return [ladder.level("isotropic", False, isotropic), every, chosen]
 
 
 class Member:
-    """A member's metric at each level of freedom. The attributes are those of the chosen level."""
+    """A member's metric at each level. The attributes are those of the chosen level."""
 
     def __init__(self, levels: list[Level], scaler: Scaler) -> None:
         self.levels, self._scaler = levels, scaler
-        self.choose(int(np.argmin([level.residuals @ level.residuals for level in levels])))
+        self.choose(min(levels, key=lambda level: level.residuals @ level.residuals))
 
-    def choose(self, position: int) -> None:
-        run, self.chosen = self.levels[position].run, position
-        self._matrix, self.C_ = self._scaler.to_raw(run.A), run.C
+    def choose(self, level: Level) -> None:
+        self.chosen = self.levels.index(level)
+        self._matrix, self.C_ = self._scaler.to_raw(level.run.A), level.run.C
         # Only the last level steps through the metric solver.
-        vars(self).update(run.report(), metric_solver_=self.levels[-1].run.metric_solver)
+        vars(self).update(level.run.report(), metric_solver_=self.levels[-1].run.metric_solver)
+
+    @property
+    def named(self) -> dict[str, Level]:
+        """Older files have two levels of a name, of which the later is today's."""
+        return {level.name: level for level in self.levels}
 
     @property
     def level(self) -> Level:

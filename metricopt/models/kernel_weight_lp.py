@@ -307,10 +307,10 @@ class KernelWeightLP(Model[KernelWeightSolution]):
         return self._count, self.cap is None, self.margin is not None and sides
 
 
-def _eigenvectors(K: ArrayLike | None, count: int | None) -> tuple[Array, Array]:
+def _eigenvectors(K: object, count: int | None) -> tuple[Array, Array]:
     rows = (*getattr(K, "shape", ()), 0)[0]
     require_exact_kernel(rows, "Use mo.KernelLearner, which has n_landmarks.", copies=5)
-    K = psd_matrix(K, "K")
-    if not K.any():
+    matrix = psd_matrix(K, "K")
+    if not matrix.any():
         raise InputError("K is zero, so it has no eigenvectors to weight.")
-    return K, leading_eigenpairs(K, count)[1]
+    return matrix, leading_eigenpairs(matrix, count)[1]

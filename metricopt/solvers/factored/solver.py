@@ -10,6 +10,7 @@ from metricopt.solvers.protocol import Candidate, Monitor
 
 _ROUND = 24  # The most iterations between two moves of the anchors.
 _MOST_ASKED = 10
+_STALL = 200  # Iterations without a fall, after which a function that never changes is given up.
 
 
 class FactoredSolver:
@@ -40,12 +41,17 @@ def _descend(rounds: Rounds, monitor: Monitor) -> Candidate:
     """The error has an outer part, from the envelopes to the pieces, and an inner one."""
     descent, objective = rounds.descent, rounds.objective
     n_iter, asked, since, looked, wanted, before = 0, 0, 0, 0, rounds.first_aim, np.inf
+    lowest, progressed = np.inf, 0
     for n_iter in monitor.iterations(20_000 if monitor.last_resort else 2000):
         moved, since, looked = descent.advance(), since + 1, looked + 1
         monitor.report(n_iter, lambda: rounds.candidate(0))
         if moved and since % 2 and not rounds.is_steady:
             continue
         if not descent.point.trace < 1e30 or not np.isfinite(descent.value):
+            break
+        if descent.value < lowest - 1e-13 * rounds.size:
+            lowest, progressed = descent.value, n_iter
+        elif rounds.is_steady and n_iter - progressed > _STALL:
             break
         steep = descent.stationarity / rounds.size
         outer, due = objective.shortfall(descent.point) / rounds.size, looked >= rounds.patience

@@ -1,0 +1,57 @@
+"""The metric under which `KernelLearner`'s base kernel sees the rows."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from metricopt._support.checks import Array
+from metricopt.errors import InputError
+from metricopt.estimators import inputs
+from metricopt.estimators.contrastive import ContrastiveMetric
+from metricopt.learning.averaging import matrix_of
+from metricopt.learning.kernel_step import best_step, moved
+from metricopt.supervision.pairs import Pairs
+
+# With fewer rows a metric cannot be checked, and beyond these sizes it would be most of the work.
+FEWEST_ROWS, MOST_ROWS, MOST_FEATURES = 30, 5000, 500
+
+
+def by_learner(learner: Any, X: Array, y: Any, pairs: Pairs | None) -> Array:
+    learner = clone(learner)
+    if pairs is not None and has_fit_parameter(learner, "pairs"):
+        learner.fit(X, pairs=pairs)
+    else:
+        learner.fit(X, inputs.labels(learner, y, len(X)).tolist())
+    if (A := matrix_of(learner)) is None:
+        raise InputError(f"{type(learner).__name__} learns no metric. Pass one such as mo.LMNN().")
+    return A
+
+
+def automatic(X: Array, codes: Array, rng: np.random.Generator) -> Array | None:
+    """`ContrastiveMetric`, as far as held-out neighbours gain.
+
+    It ranks whole classes, which can cost the nearest neighbours where a class has several modes.
+    """
+    if _rows_with_mates(codes) < FEWEST_ROWS:
+        return None
+    whole = ContrastiveMetric(scale=False, random_state=rng).fit(X, codes)
+    if whole.certificate_ is None:
+        return None
+
+    def learn(held: Array) -> Array | None:
+        if not _rows_with_mates(codes[~held]):
+            return None
+        part = ContrastiveMetric(alpha=whole.alpha_, scale=False, tol=0.03, random_state=rng)
+        return part.fit(X[~held], codes[~held]).get_mahalanobis_matrix()
+
+    covariance = np.atleast_2d(np.cov(X.T))
+    step = best_step(X - X.mean(axis=0), covariance, codes, learn, rng)
+    return moved(whole.get_mahalanobis_matrix(), covariance, step) if step else None
+
+
+def _rows_with_mates(codes: Array) -> int:
+    """Zero unless two classes have some."""
+    sizes = np.bincount(codes)
+    return int(sizes[sizes > 1].sum()) if (sizes > 1).sum() > 1 else 0
