@@ -1,10 +1,9 @@
-"""Learn a bagged metric on scikit-learn's wine data, compare solvers, and certify."""
+"""Compose all three models on scikit-learn's wine data, certify each, and compare solvers."""
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_wine
 from sklearn.metrics import root_mean_squared_error
-from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,9 +18,11 @@ X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, random_state=0)
 
 grid = {"svr__C": [1, 10, 100], "svr__gamma": [0.003, 0.01, 0.03, 0.1, 0.3]}
 search = GridSearchCV(make_pipeline(StandardScaler(), SVR(epsilon=0.05)), grid)
+solvers = {"svr_solver": "OSQP", "metric_solver": "SCS", "kernel_solver": "HIGHS"}
+bagged = mo.BagSVRML(aggregation="kernel", random_state=0, **solvers)
 models = {
     "grid-searched SVR": TransformedTargetRegressor(search, transformer=StandardScaler()),
-    "BagSVRML": mo.BagSVRML(svr_solver="OSQP", metric_solver="SCS", random_state=0),
+    "BagSVRML": bagged,
     "MetricSVR": mo.MetricSVR(random_state=0),
 }
 print(f"Colour intensity from chemistry: RMSE on {len(y_test)} held-out wines")
@@ -29,11 +30,14 @@ for name, model in models.items():
     error = root_mean_squared_error(y_test, model.fit(X, y).predict(X_test))
     print(f"  {name:18} {error:.3f}")
 
-bagged = models["BagSVRML"]
-steps = [step for history in bagged.history_ for step in history[1:]]
-certified = np.sum([step.svr_certificate.ok and step.metric_certificate.ok for step in steps])
-print(f"\n{certified} of BagSVRML's {len(steps)} steps were certified, on OSQP and SCS.")
-print(f"Its final SVR's {bagged.certificate_}\n")
+certificates = {
+    "MetricProx, a member's last step": bagged.history_[0][-1].metric_certificate,
+    "KernelWeightLP, over the members' kernels": bagged.kernel_solution_.certificate,
+    "L2SVRDual, on all rows": bagged.certificate_,
+}
+for name, certificate in certificates.items():
+    print(f"\n{name}: {certificate}")
+print(f"\nAll that BagSVRML solved:\n{bagged.solves_}\n")
 
-final = mo.L2SVRDual(rbf_kernel(bagged.transform(X), gamma=1), y, bagged.C_, 0.01 * y.std())
+final = mo.L2SVRDual(bagged.kernel_(X), y, bagged.C_, 0.01 * y.std())
 print(mo.compare_solvers(final, ["OSQP", "SCS", "CLARABEL", "NEWTON", "EIGEN"]))

@@ -19,7 +19,7 @@ def run(name):
 
 def test_the_quick_start():
     found = run("quickstart")
-    assert found["certified"] == len(found["steps"]) > 0 and found["bagged"].certificate_
+    assert [each.ok for each in found["certificates"].values()] == [True] * 3
 
 
 def test_pairs_improve_the_clustering():
@@ -79,7 +79,9 @@ def test_the_own_model_is_certified_by_its_own_solve():
 
 def test_the_three_models_work_together():
     found = run("gallery.three_models")
-    assert found["solvers"] == ("SCS", "HIGHS", "OSQP") and found["score"] > 0.3
+    solved = {(row.model, row.solver) for row in found["model"].solves_}
+    assert solved == {("L2SVRDual", "OSQP"), ("MetricProx", "SCS"), ("KernelWeightLP", "HIGHS")}
+    assert found["score"] > 0.3
 
 
 @pytest.mark.parametrize("name", ["Iris", "Wine"])
