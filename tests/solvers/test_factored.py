@@ -125,3 +125,12 @@ def test_a_stiffness_that_has_passed_is_forgotten(seed):
     objective = hinge + 0.01 * mo.Frobenius(G @ G.T + np.eye(4))
     blocks = mo.BlockDiagonal([[0, 1], [2, 3]])
     assert_as_clarabel(mo.MetricProblem(4, objective, [mo.Trace() <= 0.3], structure=blocks))
+
+
+def test_a_descent_that_rounding_has_stopped_is_given_up():
+    (X, y), iterations = cases.classes(60, 20, seed=2), []
+    softmax = mo.Softmax(X, mo.Pairs.from_labels(y, 200, random_state=0), groups=y)
+    problem = mo.MetricProblem(20, softmax + 1e-9 * mo.LogDet(np.eye(20)))
+    with pytest.raises(mo.CertificateError):
+        problem.solve("FACTORED", tol=1e-9, callback=iterations.append)
+    assert len(iterations) < 2000
