@@ -24,13 +24,13 @@ from metricopt.estimators.svrml import SVRML
 from metricopt.learning.averaging import MeanPrediction, mean_matrix
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.kernel_weighting import KernelWeighting, WeightedKernels
-from metricopt.learning.orchestrator import Ensemble, Orchestrator, Resampler
+from metricopt.learning.orchestrator import Ensemble, Orchestrator, Resampler, reserving
 from metricopt.learning.resampling import SCHEMES, Sampler, sample_size
 from metricopt.learning.solver_choice import SolverOptions, Solvers
 from metricopt.learning.training import Training, user_splits
 from metricopt.supervision.sampling import require_rows
 
-_AVERAGES = "metric", "prediction"
+AVERAGES = "metric", "prediction"
 # What only some fits leave, and a later one must not inherit.
 _OCCASIONAL = (
     *("_svr", "solution_", "C_", "kernel_", "n_landmarks_", "_matrix", "components_"),
@@ -165,6 +165,7 @@ class MetricBagging(LearnedMetric, Estimator):
         splits = user_splits(self.cv, X, y, groups)
         data = Training(X, y, X_val, y_val, pairs, splits, self._seed)
         data = replace(data, deadline=deadline, n_jobs=self.n_jobs, solvers=self._solvers())
+        data = reserving(self._aggregator(None), data)
         self._keep(self._orchestrator(data).fit(data, weights, earlier), data)
         return self
 
@@ -174,22 +175,21 @@ class MetricBagging(LearnedMetric, Estimator):
             data.pairs is not None
             and data.y is not None
             and not parts.takes_pairs
-            and self.aggregation in _AVERAGES
+            and self.aggregation in AVERAGES
         ):
             message = 'pairs has no effect: these members learn from y. Set aggregation="kernel".'
             warnings.warn(message, stacklevel=4)
-        aggregators = {
-            "metric": parts.aggregator,
-            "prediction": MeanPrediction(),
-            "kernel": KernelWeighting(),
-        }
         return Orchestrator(
             _part(self.resampling, "resampling", "draw", self._samplers(len(data.X), parts)),
             parts.learner,
-            _part(self.aggregation, "aggregation", "aggregate", aggregators),
+            self._aggregator(parts.aggregator),
             _part(self.finish, "finish", "finish", {None: parts.finisher}),  # type: ignore[dict-item]
             self.verbose,
         )
+
+    def _aggregator(self, of_metrics: object) -> Any:
+        named = {"metric": of_metrics, "prediction": MeanPrediction(), "kernel": KernelWeighting()}
+        return _part(self.aggregation, "aggregation", "aggregate", named)
 
     def _parts(self, data: Training) -> Parts:
         learner = self._learner()
@@ -226,6 +226,11 @@ class MetricBagging(LearnedMetric, Estimator):
         if pairs is not None:
             require_rows(pairs, n_rows, "pairs", KINDS)
         if self._regresses():
+            if getattr(getattr(self, "learner", None), "unlabeled", None) is not None:
+                raise InputError(
+                    "The final SVR needs a target for every row, but the learner has unlabeled "
+                    "set. Remove those rows, and set unlabeled=None."
+                )
             return inputs.targets(self, y, n_rows)
         if y is None and pairs is not None:
             return None
@@ -304,6 +309,8 @@ class MetricBagging(LearnedMetric, Estimator):
     @available_if(lambda self: self._regresses() or self.finish is not None)
     def predict(self, X: Any) -> Array:
         X = inputs.new_rows(self, X)
+        if len(self._predictors) not in (1, len(self.weights_)):
+            raise InputError("finish returned None, so nothing predicts. Return a fitted model.")
         if len(self._predictors) == 1:
             return self._predictors[0].predict(X)
         parts = zip(self.weights_, self._predictors, strict=True)

@@ -33,6 +33,7 @@ from metricopt.terms.penalties import Trace
 
 AUTO_LANDMARKS = 2000
 LEARNED_COMPONENTS, BASE_COMPONENTS = 15, 60
+_ALL_ALIKE = "The base kernel is the same for all rows. X needs rows that differ, under the metric."
 
 
 class KernelLearner(Thresholded, Estimator):
@@ -168,6 +169,11 @@ class KernelLearner(Thresholded, Estimator):
             step = checks.number(self.step, 'step, unless it is "auto",', zero=True)
             if step > 1 or step < 1 and self.formulation == "lp":
                 raise InputError(f'step must be from 0 to 1, and 1 for "lp"; not {self.step}.')
+        if isinstance(self.metric, str) and not is_auto(self.metric):
+            raise InputError(
+                f'metric must be "auto", a learner, a matrix, or None for the Euclidean distance; '
+                f"not {self.metric!r}."
+            )
         if self._kinds[1:]:
             return with_options(
                 self.solver_options, solver=self.solver, kernel_solver=self.kernel_solver
@@ -231,8 +237,14 @@ class KernelLearner(Thresholded, Estimator):
         self.gamma_, self.kernel_weights_ = first.gamma, np.ones(1)
         if not self._kinds[1:]:
             return first
+        if not len(pairs.similar) or not len(pairs.dissimilar):
+            raise InputError(
+                "Weighting kernels takes both kinds of pair. Give both, or one kernel."
+            )
         kernels = [replace(first, kind=kind) for kind in self._kinds]
         sizes = pair_distances([entries(each, rows) for each in kernels], pairs).mean(axis=0)
+        if sizes.max() <= 0:
+            raise InputError(_ALL_ALIKE)
         sizes[sizes <= 0] = np.inf
         scaled = [
             BaseKernelSum((each,), (1 / size or 1.0,))
@@ -251,7 +263,7 @@ class KernelLearner(Thresholded, Estimator):
             kernel, landmarks, count, not paper if is_auto(self.center) else self.center
         )
         if not len(basis.values):
-            raise InputError("The base kernel is the same for all rows. X needs rows that differ.")
+            raise InputError(_ALL_ALIKE)
         return basis
 
     def _by_lp(self, vectors: Array, pairs: Pairs, solver: object) -> Array:

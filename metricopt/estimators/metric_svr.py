@@ -9,8 +9,8 @@ from sklearn.base import RegressorMixin
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel
-from metricopt._support.parallel import one_blas_thread
-from metricopt.estimators.bagging import MetricBagging
+from metricopt.errors import InputError
+from metricopt.estimators.bagging import AVERAGES, MetricBagging
 from metricopt.estimators.members import Parts
 from metricopt.estimators.settings import read_setup, read_solvers
 from metricopt.geometry.kernels import Kernel
@@ -18,7 +18,7 @@ from metricopt.learning.final_fit import FittedSVR, landmark_count
 from metricopt.learning.finishing import SearchedSVR, ShapedSVR
 from metricopt.learning.kernel_fit import MIXTURE
 from metricopt.learning.level_choice import MeanAtBestLevel
-from metricopt.learning.levels import Climbers, pilot
+from metricopt.learning.levels import Climbers
 from metricopt.learning.orchestrator import Ensemble, Resampler
 from metricopt.learning.resampling import Sampler, sample_size
 from metricopt.learning.solver_choice import SolverOptions, Solvers
@@ -162,8 +162,6 @@ class MetricSVR(RegressorMixin, MetricBagging):
             tol=0.5 / size if is_auto(self.tol) else self.tol,
         )
         setup = replace(setup, C=30.0 if free_C else checks.number(self.C, "C"), fastest=True)
-        with one_blas_thread():
-            setup = pilot(setup, scaler.scaled(data.sample(size)))
         final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
         shapes = MIXTURE if free_kernel else Kernel.of(self.kernel)
         finisher = ShapedSVR(final, setup, shapes, remembers=free_kernel and free_C)
@@ -175,10 +173,11 @@ class MetricSVR(RegressorMixin, MetricBagging):
         self.freedom_ = max(freedoms, key=freedoms.count)
         svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
         found = [svr.residuals for svr in svrs if svr.residuals is not None]
-        if not found or len(data.y) <= 1.25 * MEMBER_ROWS[0]:
+        like_members = svrs and (self.aggregation in AVERAGES or self._weights_kernels())
+        if like_members and (not found or len(data.y) <= 1.25 * MEMBER_ROWS[0]):
             # On few rows those flatter the fitted metric, and the members' own err the other way.
             found += [member.residuals() for member in ensemble.members]
-        self._residuals = np.concatenate(found)
+        self._residuals = np.concatenate([np.empty(0), *found])
         if hasattr(self, "solution_"):
             self.svr_solver_ = self.solution_.solver
             if self.n_landmarks_ != landmark_count(self.n_landmarks, len(data.y)):
@@ -191,6 +190,11 @@ class MetricSVR(RegressorMixin, MetricBagging):
         training rows, not for each one.
         """
         predicted, sizes = self.predict(X), np.sort(np.abs(self._residuals))
+        if not len(sizes):
+            raise InputError(
+                "No held-out residuals are known for what your own finish or aggregation made. "
+                "Take a quantile of its errors on rows that you hold out."
+            )
         # The conformal quantile, or the largest residual if there are too few for it.
         rank = int(np.ceil((len(sizes) + 1) * checks.number(coverage, "coverage", below=1)))
         return predicted[:, None] + sizes[min(rank, len(sizes)) - 1] * np.array([-1, 1])

@@ -141,7 +141,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         setup = read_setup(self, scaler, np.diag(scaler.identity()))
         settings = setup.kernel, setup.epsilon, self.C, self.n_landmarks, setup.learn_C
         final = SearchedSVR(scaler, *settings)
-        C = final.best_C(setup.kernel, scaler.to_raw(scaler.identity()), data)
+        C = final.best_C(setup.kernel, scaler.to_raw(scaler.identity()), data.unreserved())
         member = clone(self).set_params(n_components=None, cv=None)
         return Algorithm1(member, setup.starting_at(setup.start, C), final)
 

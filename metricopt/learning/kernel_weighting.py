@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
@@ -34,8 +35,8 @@ class WeightedKernels(Aggregate):
     solution: KernelWeightSolution
 
 
-@dataclass(frozen=True, eq=False)
-class KernelWeighting:
+@dataclass(eq=False, repr=False)
+class KernelWeighting(BaseEstimator):
     """What ``aggregation="kernel"`` stands for. Pass one of these to change its settings.
 
     Rows are set aside before any member is fitted. Each member's metric then gives a kernel, and
@@ -89,10 +90,9 @@ class KernelWeighting:
             raise InputError('extra must be a list of (matrix, kernel), such as [(A, "rbf")].')
 
     def reserve(self, data: Training) -> Array:
-        n, rng = (
-            checks.count(len(data.X), "The number of rows to weight kernels on", least=5),
-            data.rng(7),
-        )
+        self.__post_init__()  # set_params goes round it.
+        n = checks.count(len(data.X), "The number of rows to weight kernels on", least=5)
+        rng = data.rng(7)
         self._extra(data)  # A bad one is refused before the members are fitted.
         size = int(np.clip(round(self.holdout * n), 3, min(_MOST_ROWS, n - 2)))
         if data.splits:

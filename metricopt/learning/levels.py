@@ -16,7 +16,6 @@ from metricopt.learning.scaling import Scaler
 from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training
 
-PRUNING_ROUNDS = 3
 WIDE = 64  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
 
@@ -64,15 +63,6 @@ class _Ladder:
         kept, C = selection.prune(self.judge, L, run.C, price, self.share.deadline)
         return np.diag(run.A) * kept, C if self.setup.learn_C else run.C
 
-    def shrink(self, run: Descent) -> tuple[Array, float]:
-        """Backward selection: prune, let the others adapt, and repeat."""
-        for _ in range(PRUNING_ROUNDS):
-            weights, C = self.prune(run)
-            if np.array_equal(weights, np.diag(run.A)):
-                break
-            run = self.fit(weights, C, "diagonal", self.judge)
-        return np.diag(run.A), run.C
-
     def grow(self) -> tuple[Array, float]:
         """Forward selection: try the most promising features, prune, and repeat."""
         X, start = self.share.X, self.setup.start
@@ -99,12 +89,6 @@ class _Ladder:
         return self.level("diagonal", selected, diagonal)
 
 
-def pilot(setup: Setup, data: Training) -> Setup:
-    """The setup, starting from the best isotropic metric and C."""
-    run = _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
-    return setup.starting_at(np.diag(run.A), run.C)
-
-
 def climb(setup: Setup, share: Training) -> list[Level]:
     """The same levels, in the same order, for every member."""
     ladder = _Ladder(setup, share)
@@ -116,7 +100,7 @@ def climb(setup: Setup, share: Training) -> list[Level]:
         # The isotropic level ignores the user's terms, so with those it is no candidate.
         return [final] if setup.shaped else [ladder.level("isotropic", False, isotropic), final]
     wide = np.count_nonzero(setup.start) > WIDE
-    weights, C = ladder.grow() if wide else ladder.shrink(diagonal)
+    weights, C = ladder.grow() if wide else ladder.prune(diagonal)
     every = ladder.above(diagonal, False)
     if np.count_nonzero(weights) == np.count_nonzero(setup.start):
         chosen = replace(every, selected=True)

@@ -11,6 +11,7 @@ from metricopt._support.checks import Array
 from metricopt._support.parallel import run_jobs
 from metricopt.errors import InputError
 from metricopt.geometry.kernels import KernelSum
+from metricopt.geometry.psd import psd_matrix
 from metricopt.learning.training import Split, Training
 from metricopt.models.ledger import Solves, enter, new_ledger
 
@@ -25,7 +26,7 @@ class Aggregate:
     C : float, optional
         A first guess for an SVR under it.
     kernel : optional
-        A kernel on raw rows, which then stands in for the matrix in the final SVR.
+        One that `KernelWeighting` made. It stands in for the matrix in the final SVR.
     member : optional
         The one member that this stands for, if each is to be finished by itself.
     """
@@ -82,16 +83,16 @@ class Orchestrator:
 
     def fit(self, data: Training, weights: Array, earlier: Sequence[Any] = ()) -> Ensemble:
         """A member for each weight, after the ``earlier`` ones, or fewer if time runs out."""
-        if reserve := getattr(self.aggregator, "reserve", None):
-            data = replace(data, reserved=checks.indices(reserve(data), "reserve", len(data.X)))
         members = [*earlier, *self._fit_members(data, range(len(earlier), len(weights)))]
         weights = (
             weights[: len(members)] if weights[: len(members)].any() else np.ones(len(members))
         )
         weights = weights / weights.sum()
         aggregates = _listed(self.aggregator.aggregate(members, weights, data), len(members))
-        finished = (self.finisher.finish(aggregate, data) for aggregate in aggregates)
-        return Ensemble(members, weights, aggregates, [one for one in finished if one is not None])
+        aggregates = [_checked(aggregate, data.X.shape[1]) for aggregate in aggregates]
+        finished = [self.finisher.finish(aggregate, data) for aggregate in aggregates]
+        predictors = [one for one in finished if one is not None]
+        return Ensemble(members, weights, aggregates, predictors)
 
     def share(self, data: Training, member: int) -> Training:
         """All that a member is sent."""
@@ -101,7 +102,10 @@ class Orchestrator:
         )
         train, validation = (rows[~np.isin(rows, data.reserved)] for rows in drawn)
         if not len(train):
-            raise InputError(f"Member {member} has no training rows that are not reserved.")
+            raise InputError(
+                f"Member {member} has no training rows that are not reserved. Reserve fewer rows; "
+                "with cv or groups, give three splits or more."
+            )
         share = replace(
             data.subset(train), seed=int(data.rng(3, member).integers(2**31)), n_jobs=None
         )
@@ -134,6 +138,13 @@ class Orchestrator:
         return members
 
 
+def reserving(aggregator: object, data: Training) -> Training:
+    """This comes before the other parts are set up, so that their searches spare those rows too."""
+    if (reserve := getattr(aggregator, "reserve", None)) is None:
+        return data
+    return replace(data, reserved=checks.indices(reserve(data), "reserve", len(data.X)))
+
+
 def _fit_member(learner: Learner, share: Training, required: bool) -> tuple[Any, Solves | None]:
     if share.deadline.passed and not required:
         return None, None
@@ -150,3 +161,17 @@ def _listed(found: Aggregate | Sequence[Aggregate], count: int) -> list[Aggregat
             f"returned {[type(one).__name__ for one in listed]}."
         )
     return listed
+
+
+def _checked(aggregate: Aggregate, n_features: int) -> Aggregate:
+    if aggregate.C is not None:
+        checks.number(aggregate.C, "The Aggregate's C")
+    if not isinstance(aggregate.kernel, KernelSum | None):
+        raise InputError(
+            "The Aggregate's kernel must be one that KernelWeighting made. To predict with a "
+            "kernel of your own, pass a finish that fits mo.L2SVR(kernel=...)."
+        )
+    if aggregate.matrix is None:
+        return aggregate
+    matrix = psd_matrix(aggregate.matrix, "The Aggregate's matrix", n_features)
+    return replace(aggregate, matrix=matrix)

@@ -64,6 +64,9 @@ class Training:
             reserved=np.empty(0, int),
         )
 
+    def unreserved(self) -> "Training":
+        return self.subset(self.free) if len(self.reserved) else self
+
     def sample(self, size: int) -> "Training":
         """At most ``size`` rows, for a search."""
         return self.subset(at_most(np.arange(len(self.X)), size, self.rng(4)))

@@ -87,7 +87,7 @@ def _map_items(convert: Callable[[object], object], value: object) -> object:
 
 
 def _fields(schema: Schema, thing: object) -> dict[str, object]:
-    fields = _settings(thing) if isinstance(thing, BaseEstimator) else {}
+    fields = _settings(thing) if schema.kind == "estimator" else {}
     sometimes = {name: key for name, key in schema.optional.items() if hasattr(thing, key)}
     # An estimator that is only another's parameter may be unfitted.
     if schema.kind != "estimator" or any(hasattr(thing, key) for key in schema.fields.values()):

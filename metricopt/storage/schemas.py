@@ -114,12 +114,12 @@ MODELS = (
     ),
     _estimator("svrml", SVRML, _SVRML),
     _estimator("metric_bagging", MetricBagging, _ENSEMBLE, {**_SVRML, **_LP}),
-    _estimator("bag_svrml", BagSVRML, {**_ENSEMBLE, **_SVRML}, _LP),
+    _estimator("bag_svrml", BagSVRML, _ENSEMBLE, {**_SVRML, **_LP}),
     _estimator(
         "metric_svr",
         MetricSVR,
-        {**_ENSEMBLE, **_SVRML, "freedom": "freedom_", "residuals": "_residuals"},
-        _LP,
+        {**_ENSEMBLE, "freedom": "freedom_", "residuals": "_residuals"},
+        {**_SVRML, **_LP},
     ),
     _estimator(
         "mlkr", MLKR, {**_METRIC, **_SCALER, **_ROWS, "factor": "_factor", "targets": "_targets"}

@@ -137,8 +137,18 @@ def test_a_list_with_a_function_is_saved_and_asks_for_the_function(tmp_path):
         ({"kernel_solver": "SCS"}, "list of kernels"),
         ({"metric": SVC()}, "learns no metric"),
         ({"metric": np.eye(2)}, "metric"),
+        ({"metric": np.zeros((3, 3)), "kernel": ["rbf", "linear"]}, "rows that differ"),
+        ({"metric": "euclidean"}, "None for the Euclidean"),
     ],
 )
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(mo.InputError, match=message):
         mo.KernelLearner(**settings).fit(*cases.classes(45))
+
+
+def test_a_list_of_kernels_asks_for_both_kinds_of_pair():
+    X = cases.regression(40)[0]
+    with pytest.raises(mo.InputError, match="both kinds of pair"):
+        mo.KernelLearner(kernel=["rbf", "linear"]).fit(
+            X, pairs=mo.Pairs([[0, 1]], [], n_samples=40)
+        )

@@ -25,7 +25,7 @@ def test_noise_features_are_removed_exactly(d):
 
 
 def test_an_effect_too_faint_for_a_member_is_found_on_all_rows():
-    X, y = cases.regression(2500, 6)
+    X, y = cases.regression(2500, 6, seed=2)
     model = mo.MetricSVR(1, max_samples=100, random_state=0).fit(X, y + 0.015 * X[:, 2])
     assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1, 2]
     assert not model.estimators_[0].get_mahalanobis_matrix()[2].any()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -192,3 +193,84 @@ def test_uncertified_trials_are_said_plainly():
     solves = mo.MetricSVR(1, max_iter=2, svr_solver=Unsteady()).fit(X, y).solves_
     assert [(row.solver, row.uncertified) for row in solves] == [("unsteady", 1)]
     assert solves[0].worst > 1e-4 and "1 NOT certified" in repr(solves)
+
+
+class Gives:
+    """An aggregator or a finisher that always returns the same thing."""
+
+    def __init__(self, result):
+        self.result = result
+
+    def aggregate(self, members, weights, data):
+        return self.result
+
+    def finish(self, aggregate, data):
+        return self.result
+
+
+class FirstRowsReserved:
+    def reserve(self, data):
+        return np.arange(25)
+
+    def aggregate(self, members, weights, data):
+        return mo.Aggregate(members[0].get_mahalanobis_matrix())
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_reserved_targets_reach_no_member_even_through_its_start(ensemble):
+    model = clone(ensemble).set_params(aggregation=FirstRowsReserved(), C="auto")
+    one, other = (clone(model).fit(X, t).estimators_[0] for t in (y, np.r_[y[24::-1], y[25:]]))
+    assert one.C_ == pytest.approx(other.C_)
+    assert_allclose(one.get_mahalanobis_matrix(), other.get_mahalanobis_matrix(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "message"),
+    [
+        (mo.Aggregate(-np.eye(3)), "Aggregate's matrix"),
+        (mo.Aggregate(np.eye(2)), "Aggregate's matrix"),
+        (mo.Aggregate(np.full((3, 3), np.nan)), "Aggregate's matrix"),
+        (mo.Aggregate(np.eye(3), C=-1), "Aggregate's C"),
+        (mo.Aggregate(np.eye(3), kernel=np.inner), "pass a finish"),
+    ],
+)
+def test_an_aggregate_is_checked(aggregate, message):
+    with pytest.raises(mo.InputError, match=message):
+        mo.BagSVRML(1, aggregation=Gives(aggregate), **FAST).fit(X, y)
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_what_an_own_finisher_made_is_saved_or_refused(ensemble, tmp_path):
+    def finished_as(predictor):
+        return clone(ensemble).set_params(finish=Gives(predictor)).fit(X, y)
+
+    with pytest.raises(mo.InputError, match="finish returned None"):
+        finished_as(None).predict(NEW)
+    with pytest.raises(mo.InputError, match="joblib.dump"):
+        mo.save(finished_as(LinearRegression().fit(X, y)), tmp_path / "model")
+    mo.save(finished_as(svr := mo.L2SVR().fit(X, y)), tmp_path / "model")
+    assert_array_equal(mo.load(tmp_path / "model").predict(NEW), svr.predict(NEW))
+
+
+def test_intervals_never_borrow_the_members_errors_for_another_predictor():
+    model = mo.MetricSVR(2, finish=Gives(LinearRegression().fit(X, y)), random_state=0)
+    with pytest.raises(mo.InputError, match="No held-out residuals"):
+        model.fit(X, y).predict_interval(NEW)
+    blind = Gives(mo.Aggregate(np.diag([0.0, 0, 1])))
+    new, truth = cases.regression(1000, seed=1)
+    low, high = (
+        model.set_params(finish=None, aggregation=blind).fit(X, y).predict_interval(new, 0.5).T
+    )
+    assert np.mean((low <= truth) & (truth <= high)) > 0.42
+
+
+def test_the_weighting_is_set_as_any_nested_parameter():
+    model = mo.BagSVRML(2, aggregation=mo.KernelWeighting(), **FAST)
+    assert_allclose(clone(model).set_params(aggregation__cap=1).fit(X, y).kernel_weights_, 0.5)
+    with pytest.raises(mo.InputError, match="margin"):
+        model.set_params(aggregation__margin=-1).fit(X, y)
+
+
+def test_a_mark_for_unlabeled_rows_is_never_a_target():
+    with pytest.raises(mo.InputError, match="a target for every row"):
+        mo.MetricBagging(mo.LMNN(unlabeled=-1), aggregation="kernel").fit(*cases.classes())
