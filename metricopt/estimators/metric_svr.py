@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel
+from metricopt._support.parallel import one_blas_thread
 from metricopt.errors import InputError
 from metricopt.estimators.bagging import AVERAGES, MetricBagging
 from metricopt.estimators.members import Parts
@@ -18,7 +19,7 @@ from metricopt.learning.final_fit import FittedSVR, landmark_count
 from metricopt.learning.finishing import SearchedSVR, ShapedSVR
 from metricopt.learning.kernel_fit import MIXTURE
 from metricopt.learning.level_choice import MeanAtBestLevel
-from metricopt.learning.levels import Climbers
+from metricopt.learning.levels import Climbers, pilot
 from metricopt.learning.orchestrator import Ensemble, Resampler
 from metricopt.learning.resampling import Sampler, sample_size
 from metricopt.learning.solver_choice import SolverOptions, Solvers
@@ -162,6 +163,8 @@ class MetricSVR(RegressorMixin, MetricBagging):
             tol=0.5 / size if is_auto(self.tol) else self.tol,
         )
         setup = replace(setup, C=30.0 if free_C else checks.number(self.C, "C"), fastest=True)
+        with one_blas_thread():
+            setup = pilot(setup, scaler.scaled(data.unreserved().sample(size)))
         final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
         shapes = MIXTURE if free_kernel else Kernel.of(self.kernel)
         finisher = ShapedSVR(final, setup, shapes, remembers=free_kernel and free_C)

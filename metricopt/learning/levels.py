@@ -89,6 +89,12 @@ class _Ladder:
         return self.level("diagonal", selected, diagonal)
 
 
+def pilot(setup: Setup, data: Training) -> Setup:
+    """The setup, starting from the best isotropic metric and C."""
+    run = _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
+    return setup.starting_at(np.diag(run.A), run.C)
+
+
 def climb(setup: Setup, share: Training) -> list[Level]:
     """The same levels, in the same order, for every member."""
     ladder = _Ladder(setup, share)

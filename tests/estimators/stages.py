@@ -67,6 +67,13 @@ STAGES = {
         MAIN + "an_oblique_direction_gets_a_full_metric_and_leads_the_embedding",
         True,
     ),
+    "pilot": Stage(
+        LEVELS,
+        "return setup.starting_at(np.diag(run.A), run.C)",
+        "return setup",
+        error("many-weak-effects"),
+        True,
+    ),
     "forwards": Stage(
         LEVELS,
         "np.count_nonzero(setup.start) > WIDE",
