@@ -164,11 +164,12 @@ class MetricSVR(RegressorMixin, MetricBagging):
         )
         setup = replace(setup, C=30.0 if free_C else checks.number(self.C, "C"), fastest=True)
         with one_blas_thread():
-            setup = pilot(setup, scaler.scaled(data.unreserved().sample(size)))
+            isotropic = pilot(setup, scaler.scaled(data.unreserved().sample(size)))
+        setup = setup.starting_at(np.diag(isotropic.A), isotropic.C)
         final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
         shapes = MIXTURE if free_kernel else Kernel.of(self.kernel)
         finisher = ShapedSVR(final, setup, shapes, remembers=free_kernel and free_C)
-        return Parts(Climbers(setup, scaler), MeanAtBestLevel(setup, scaler), finisher)
+        return Parts(Climbers(setup, scaler, isotropic), MeanAtBestLevel(setup, scaler), finisher)
 
     def _keep(self, ensemble: Ensemble, data: Training) -> None:
         super()._keep(ensemble, data)

@@ -81,24 +81,23 @@ class _Ladder:
                 break
         return weights, C
 
-    def above(self, diagonal: Descent, selected: bool) -> Level:
-        """The full metric that starts from a diagonal one, if there are few enough features."""
-        weights = np.diag(diagonal.A)
-        if 1 < np.count_nonzero(weights) <= MIXED_FEATURES:
-            return self.level("full", selected, self.fit(weights, diagonal.C, "full"))
-        return self.level("diagonal", selected, diagonal)
+    def freest(self, weights: Array, C: float, selected: bool) -> Level:
+        freedom = "full" if _can_mix(weights) else "diagonal"
+        return self.level(freedom, selected, self.fit(weights, C, freedom))
 
 
-def pilot(setup: Setup, data: Training) -> Setup:
-    """The setup, starting from the best isotropic metric and C."""
-    run = _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
-    return setup.starting_at(np.diag(run.A), run.C)
+def _can_mix(weights: Array) -> bool:
+    return 1 < int(np.count_nonzero(weights)) <= MIXED_FEATURES
 
 
-def climb(setup: Setup, share: Training) -> list[Level]:
+def pilot(setup: Setup, data: Training) -> Descent:
+    """The best isotropic metric and C. They vary little with the rows, so members share them."""
+    return _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
+
+
+def climb(setup: Setup, isotropic: Descent, share: Training) -> list[Level]:
     """The same levels, in the same order, for every member."""
     ladder = _Ladder(setup, share)
-    isotropic = ladder.fit(setup.start, setup.C, "isotropic")
     diagonal = ladder.fit(np.diag(isotropic.A), isotropic.C, "diagonal")
     if setup.descent != "lbfgs" or setup.shaped:
         start = setup.starting_at(np.diag(diagonal.A), diagonal.C)
@@ -107,11 +106,14 @@ def climb(setup: Setup, share: Training) -> list[Level]:
         return [final] if setup.shaped else [ladder.level("isotropic", False, isotropic), final]
     wide = np.count_nonzero(setup.start) > WIDE
     weights, C = ladder.grow() if wide else ladder.prune(diagonal)
-    every = ladder.above(diagonal, False)
+    if _can_mix(np.diag(diagonal.A)):
+        every = ladder.freest(np.diag(diagonal.A), diagonal.C, False)
+    else:
+        every = ladder.level("diagonal", False, diagonal)
     if np.count_nonzero(weights) == np.count_nonzero(setup.start):
         chosen = replace(every, selected=True)
     else:
-        chosen = ladder.above(ladder.fit(weights, C, "diagonal"), True)
+        chosen = ladder.freest(weights, C, True)
     return [ladder.level("isotropic", False, isotropic), every, chosen]
 
 
@@ -151,6 +153,7 @@ class Climbers:
 
     setup: Setup
     scaler: Scaler
+    isotropic: Descent
 
     def fit_member(self, data: Training) -> Member:
-        return Member(climb(self.setup, self.scaler.scaled(data)), self.scaler)
+        return Member(climb(self.setup, self.isotropic, self.scaler.scaled(data)), self.scaler)

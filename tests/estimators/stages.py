@@ -62,16 +62,16 @@ STAGES = {
     "remembering": Stage(FINISH, "if self.remembers and", "if False and", COPIES),
     "full level": Stage(
         LEVELS,
-        "if 1 < np.count_nonzero(weights) <=",
-        "if 99 <",
+        "return 1 < int(",
+        "return 99 < int(",
         MAIN + "an_oblique_direction_gets_a_full_metric_and_leads_the_embedding",
         True,
     ),
     "pilot": Stage(
         LEVELS,
-        "return setup.starting_at(np.diag(run.A), run.C)",
-        "return setup",
-        error("many-weak-effects"),
+        "_Ladder(setup, data)",
+        "_Ladder(replace(setup, max_iter=1), data)",
+        error("radial"),
         True,
     ),
     "forwards": Stage(
