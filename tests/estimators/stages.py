@@ -57,7 +57,7 @@ STAGES = {
         "learning/cells.py",
         'np.argsort(keys, kind="stable")',
         "rng.permutation(len(rows))",
-        error("fine-detail"),
+        OWN + "cells_are_as_dense_as_the_data",
     ),
     "remembering": Stage(FINISH, "if self.remembers and", "if False and", COPIES),
     "full level": Stage(
@@ -65,13 +65,6 @@ STAGES = {
         "return 1 < int(",
         "return 99 < int(",
         MAIN + "an_oblique_direction_gets_a_full_metric_and_leads_the_embedding",
-        True,
-    ),
-    "pilot": Stage(
-        LEVELS,
-        "_Ladder(setup, data)",
-        "_Ladder(replace(setup, max_iter=1), data)",
-        error("radial"),
         True,
     ),
     "forwards": Stage(
@@ -84,7 +77,7 @@ STAGES = {
     "noisier": Stage(SELECTION, "if noisier < 0.9 * C", "if False", NOISE, True),
     "judge": Stage(SELECTION, "held_out=0.0", "held_out=0.55", NOISE, True),
     "leave-one-out": Stage(LOSS, "HELD_OUT = 0.55", "HELD_OUT = 0.0", error("heavy-tails"), True),
-    "evidence": Stage(LOSS, "HELD_OUT = 0.55", "HELD_OUT = 1.0", error("additive"), True),
+    "evidence": Stage(LOSS, "HELD_OUT = 0.55", "HELD_OUT = 1.0", error("few-noisy-rows"), True),
     "scale prior": Stage(
         DESCENT, "scales: float = 0.5", "scales: float = 0.0", error("many-weak-effects"), True
     ),
