@@ -25,7 +25,7 @@ def test_noise_features_are_removed_exactly(d):
 
 
 def test_an_effect_too_faint_for_a_member_is_found_on_all_rows():
-    X, y = cases.regression(2500, 6, seed=2)
+    X, y = cases.regression(2500, 6)
     model = mo.MetricSVR(1, max_samples=100, random_state=0).fit(X, y + 0.015 * X[:, 2])
     assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1, 2]
     assert not model.estimators_[0].get_mahalanobis_matrix()[2].any()
@@ -154,10 +154,10 @@ def test_with_time_ordered_splits_no_member_validates_on_its_past(monkeypatch):
     X, y = cases.regression(90)
     X[:, 2], seen, climb = np.arange(90), [], mo.learning.levels.climb
 
-    def watched(setup, share):
+    def watched(setup, isotropic, share):
         seen.append(share.X[:, 2].max() < share.X_val[:, 2].min())
         seen.extend(train.max() < test.min() for train, test in share.splits)
-        return climb(setup, share)
+        return climb(setup, isotropic, share)
 
     monkeypatch.setattr(mo.learning.levels, "climb", watched)
     mo.MetricSVR(3, cv=TimeSeriesSplit(3), random_state=0).fit(X, y)
