@@ -80,6 +80,8 @@ class Lagrangian:
         spectrum = self.spectrum - 1e-15
         if not np.isfinite(frame.log_volume):
             return -np.inf
+        if frame.pattern is None and frame.order < self.cone.whitened(np.eye(d)).order:
+            return -np.inf  # A basis that costs nothing raises the determinant without limit.
         if frame.order == d:
             return float(w * (d + np.log(spectrum / w).sum() - frame.log_volume))
         # With more bases than features, the best U solves a problem of optimal design.
