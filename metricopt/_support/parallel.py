@@ -9,11 +9,14 @@ from functools import cache, partial
 from typing import Any
 
 import joblib
+import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import LibController, ThreadpoolController
 from tqdm import tqdm
 
 from metricopt._support import checks
+
+_LARGE_BLOCK = 30 * 2**20  # Bytes: just under the most that glibc adapts to.
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,9 @@ def on_cluster() -> bool:
 
 
 def _single_threaded(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    # glibc returns freed memory to the system beyond twice the largest block that it has seen. A
+    # fresh worker would then fault in every kernel matrix anew. This block is never touched.
+    np.empty(_LARGE_BLOCK, np.uint8)
     with one_blas_thread():
         return function(*arguments)
 

@@ -65,5 +65,5 @@ def minimise_smoothed(
             options=options,
             callback=watch,
         )
-    found = square(unit * result.x.reshape(root.shape))
+        found = square(unit * result.x.reshape(root.shape))
     return found if np.abs(found).max() < 1e12 else B
