@@ -1,6 +1,7 @@
 """We leave BLAS as we found it, and run on each of joblib's backends."""
 
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -106,3 +107,25 @@ def test_the_multiprocessing_backend_keeps_order_and_uses_its_processes(n_jobs):
     with parallel_config(backend="multiprocessing"):
         found = list(run_jobs(job, [(k,) for k in range(4)], n_jobs=n_jobs))
     assert found == [(k, n_jobs == 1, 1) for k in range(4)]
+
+
+COUNT_FAULTS = """
+import resource
+import numpy as np
+from metricopt._support.parallel import run_jobs
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        [np.ones((450, 450)) for _ in range(5)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+print(*run_jobs(faults, [()], n_jobs=1))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc's behaviour.")
+def test_a_fresh_process_reuses_the_memory_of_its_jobs_matrices():
+    done = subprocess.run([sys.executable, "-c", COUNT_FAULTS], capture_output=True, check=True)
+    pages_of_one_round = 5 * 450 * 450 * 8 / 4096
+    assert int(done.stdout) < 3 * pages_of_one_round
