@@ -18,7 +18,7 @@ from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import SHAPES, entries
 from metricopt.geometry.metric import Metric, principal_components
 from metricopt.geometry.psd import psd_matrix
-from metricopt.learning.kernel_step import best_step, moved, pairs_by_fold
+from metricopt.learning.kernel_step import best_step, moved, training_pairs
 from metricopt.learning.solver_choice import SolverOptions, solve_with, with_options
 from metricopt.learning.training import at_most
 from metricopt.models.base_kernels import pair_distances
@@ -300,8 +300,8 @@ class KernelLearner(Thresholded, Estimator):
             return solve_with(problem, solver)
 
         def learn(held: Array) -> Array | None:
-            sides = pairs_by_fold(pairs, held)
-            return None if sides is None else solved(sides[0]).A
+            fewer = training_pairs(pairs, held)
+            return None if fewer is None else solved(fewer).A
 
         self.solution_, self.step_, covariance = solved(pairs), self.step, np.diag(variances)
         if is_auto(self.step):

@@ -23,15 +23,14 @@ def moved(A: Array, covariance: Array, step: float) -> Array:
     return result
 
 
-def pairs_by_fold(pairs: Pairs, held: Array) -> tuple[Pairs, Pairs] | None:
-    """Those with no held-out row, and the others; or None unless each has both kinds."""
-    sides = [
-        [side[held[side].any(axis=1) == touching] for side in (pairs.similar, pairs.dissimilar)]
-        for touching in (False, True)
-    ]
-    if not all(len(side) for both in sides for side in both):
-        return None
-    return Pairs(*sides[0], n_samples=len(held)), Pairs(*sides[1], n_samples=len(held))
+def training_pairs(pairs: Pairs, held: Array) -> Pairs | None:
+    """Those with no held-out row; or None unless they, and the others, have both kinds."""
+    training, testing = (_sides(pairs, held, touching) for touching in (False, True))
+    return Pairs(*training, n_samples=len(held)) if all(map(len, training + testing)) else None
+
+
+def _sides(pairs: Pairs, held: Array, touching: bool) -> list[Array]:
+    return [side[held[side].any(axis=1) == touching] for side in (pairs.similar, pairs.dissimilar)]
 
 
 def best_step(
@@ -64,7 +63,7 @@ def best_step(
 def _precisions(E: Array, truth: Array | Pairs, held: Array) -> Array:
     """Shares of similar pairs among the nearest that have a held-out row."""
     if isinstance(truth, Pairs):  # For each similar pair, among those that are as near.
-        ends = (side[held[side].any(axis=1)].T for side in (truth.similar, truth.dissimilar))
+        ends = (side.T for side in _sides(truth, held, touching=True))
         near, far = (((E[i] - E[j]) ** 2).sum(axis=1) for i, j in ends)
         right, wrong = (np.searchsorted(np.sort(d), near, "right") for d in (near, far))
         return right / (right + wrong)
