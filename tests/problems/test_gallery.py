@@ -20,6 +20,8 @@ def run(name):
 def test_the_quick_start():
     found = run("quickstart")
     assert [each.ok for each in found["certificates"].values()] == [True] * 3
+    steps = [step for history in found["bagged"].history_ for step in history[1:]]
+    assert steps and all(step.svr_certificate.ok and step.metric_certificate.ok for step in steps)
 
 
 def test_pairs_improve_the_clustering():
