@@ -53,3 +53,7 @@ class CertificateError(MetricOptError):
 
 class CertificateWarning(UserWarning):
     """Issued in place of `CertificateError` under ``check="warn"``."""
+
+
+class DataWarning(UserWarning):
+    """Some cells or rows were set aside, or there are too few rows for what was asked."""

@@ -1,6 +1,7 @@
 """Small problems, and plain formulas to check the library against."""
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics.pairwise import rbf_kernel
 
 import metricopt as mo
@@ -50,3 +51,27 @@ def rmse(model, X, y):
 
 def central_difference(function, step=1e-5):
     return (function(step) - function(-step)) / (2 * step)
+
+
+def table(n=150, seed=0, noise=0.1):
+    """A raw table. The target depends on size, grade, colour and the weekday, and on no other."""
+    rng = np.random.default_rng(seed)
+    grades, size = ["poor", "fair", "good"], rng.normal(size=n)
+    grade, colour, days = (
+        rng.integers(3, size=n),
+        rng.integers(3, size=n),
+        rng.integers(400, size=n),
+    )
+    X = pd.DataFrame(
+        {
+            "size": size,
+            "grade": pd.Categorical.from_codes(grade, grades, ordered=True),
+            "colour": np.array(["red", "green", "blue"])[colour],
+            "sold": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"),
+            "weight": np.where(rng.random(n) < 0.2, np.nan, rng.normal(size=n)),
+            "boxed": rng.random(n) < 0.5,
+            "shop": rng.choice(["a", "b", "c", None], n),
+        }
+    )
+    y = np.sin(size) + 0.5 * grade + (colour == 1) + 0.7 * (days % 7 >= 5)
+    return X, y + noise * rng.normal(size=n)

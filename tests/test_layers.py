@@ -9,7 +9,7 @@ ROOT = Path(mo.__file__).parent
 ROWS = [
     ["errors"],
     ["_support"],
-    ["geometry", "supervision"],
+    ["geometry", "supervision", "data"],
     ["pieces"],
     ["terms"],
     ["forms"],

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, is_regressor
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
 from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags
 from sklearn.utils.metaestimators import available_if
@@ -194,6 +194,9 @@ class MetricBagging(LearnedMetric, Estimator):
     def _parts(self, data: Training) -> Parts:
         learner = self._learner()
         if isinstance(learner, SVRML):
+            learner = clone(learner)
+            if hasattr(self, "encoding_"):  # Its constraints speak of the user's columns.
+                learner.encoding_ = self.encoding_
             return learner.parts(data)
         return parts_for(learner, data, self._regresses())
 

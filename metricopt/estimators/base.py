@@ -61,11 +61,12 @@ class Estimator(BaseEstimator):
     def _fit_scaler(self, X: Array, y: Any, kind: str = "standard", weights: Any = None) -> Scaler:
         if isinstance(self.scale, Scaler):
             return self.scale
-        return Scaler.fit(X, y, kind if self.scale else None, weights)
+        layout = inputs.layout(self, X.shape[1])
+        return Scaler.fit(X, y, kind if self.scale else None, weights, layout)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
 
@@ -121,8 +122,11 @@ class LearnedMetric(Embedding):
         covariance = np.atleast_2d(np.cov((sample - sample[0]).T, bias=True))
         self.components_ = principal_components(A, covariance)[:wanted]
         self._matrix = A if wanted in (None, d) else self.components_.T @ self.components_
-        self._spread = np.sqrt(np.diag(covariance))
-        variances = np.diag(A) * self._spread**2
+        layout = inputs.layout(self, d)
+        self._spread = np.sqrt(layout.pooled(np.diag(covariance)))
+        variances = layout.by_column(
+            (A * covariance * (layout.ties == layout.ties[:, None])).sum(1)
+        )
         self.feature_importances_ = variances / (variances.sum() or 1.0)
 
     @property

@@ -51,7 +51,7 @@ class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
         The length of `transform`'s rows.
     scale : "auto" or bool
         Whether the plain distance is that of standardised columns. "auto" standardises them if
-        that alone ranks held-out rows better.
+        they are not all numbers, or if that alone ranks held-out rows better.
     batch_size : int
         The most rows that a pair is set against.
     unlabeled : optional
@@ -152,8 +152,11 @@ class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
         return pairs
 
     def _scaler(self, X: Array, holdout: Holdout) -> Scaler:
-        standard, rows = Scaler.fit(X, None, "standard"), X[holdout.rows]
-        if _is_auto(self.scale):
+        standard = Scaler.fit(X, None, "standard", layout=self.encoding_.layout)
+        rows = X[holdout.rows]
+        if _is_auto(self.scale) and self.encoding_.codes:  # Marks and days share no unit.
+            self.scaled_ = True
+        elif _is_auto(self.scale):
             self.scaled_ = beats(holdout.plain(standard.features(rows)), holdout.plain(rows))
         else:
             self.scaled_ = bool(self.scale)

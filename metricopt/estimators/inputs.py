@@ -1,4 +1,4 @@
-"""From users' tables to arrays, with errors that name the column."""
+"""From users' tables and targets to arrays, with errors that name the column."""
 
 from typing import Any
 
@@ -9,35 +9,78 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
+from metricopt.data.columns import Column, columns_of, is_table, names_of
+from metricopt.data.encoding import Encoding
+from metricopt.data.layout import Layout
 from metricopt.errors import InputError
+
+Rows = Array | list[Column]
 
 
 def features(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Array:
-    """A finite 2-D array. Float arrays, memory-mapped ones included, are not copied."""
+    """A finite 2-D array. Complete float arrays, memory-mapped ones included, are not copied."""
+    rows = read(estimator, X, reset=reset, least=least)
+    if reset:
+        estimator.encoding_, encoded = Encoding.fit(rows)
+        return encoded
+    if hasattr(estimator, "encoding_"):
+        return estimator.encoding_.encode(rows)
+    encoding, encoded = Encoding.fit(rows)  # A file from before encodings knows only numbers.
+    for position in encoding.codes:
+        raise InputError(
+            f"Column {encoding.names[position]!r} of X has gaps or is not numbers, and this model "
+            "was saved without an encoding. Fit it again."
+        )
+    return encoded
+
+
+def read(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Rows:
+    """An array or columns, whose number and names are those of the fit."""
     if sparse.issparse(X):
         require_memory(8.0 * np.prod(X.shape), "X as a dense array", "Reduce it with TruncatedSVD.")
         X = X.toarray()
-    # scikit-learn checks the order of columns only if their names are strings.
-    columns = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    if columns == []:
-        raise InputError("X has no columns. If it came from a file, check the separator.")
-    if columns and {isinstance(name, str) for name in X.columns} == {True, False}:
-        X = X.set_axis(columns, axis=1)  # As get_dummies leaves a table without a header.
+    names = names_of(X) if is_table(X) else None
     try:
-        result = validate_data(
-            estimator, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=least
-        )
-    except (ValueError, TypeError) as error:
-        if (fault := _bad_column(X, columns)) is None and isinstance(error, TypeError):
-            raise
-        raise InputError(fault or str(error)) from error
+        rows = _array(estimator, X, reset, least) if names is None else _table(estimator, X, reset)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if count(rows) < least:
+        raise InputError(f"X has {count(rows)} sample(s), but at least {least} are needed.")
+    # scikit-learn checks the order of columns only if their names are strings.
     if reset:
-        estimator._columns = columns
-    elif None not in (columns, estimator._columns) and columns != estimator._columns:
+        estimator._columns = names
+    elif None not in (names, estimator._columns) and names != estimator._columns:
         raise InputError(
-            f"X has the columns {columns}, but fit saw {estimator._columns}. Use that order."
+            f"X has the columns {names}, but fit saw {estimator._columns}. Use that order."
         )
-    return result
+    return rows
+
+
+def _array(estimator: Any, X: Any, reset: bool, least: int) -> Array:
+    if hasattr(X, "collect"):
+        raise InputError("X is a lazy table. Collect it first.")
+    plain = np.asarray(X).dtype.kind in "fiubc"
+    return validate_data(
+        estimator,
+        X if plain or isinstance(X, np.ndarray) else np.asarray(X, dtype=object),
+        reset=reset,
+        dtype=[np.float64, np.float32] if plain else None,
+        ensure_all_finite=False,
+        ensure_min_samples=least,
+    )
+
+
+def _table(estimator: Any, X: Any, reset: bool) -> list[Column]:
+    if not (columns := columns_of(X)):
+        raise InputError("X has no columns. If it came from a file, check the separator.")
+    if hasattr(X, "set_axis") and len({isinstance(name, str) for name in X.columns}) > 1:
+        X = X.set_axis(names_of(X), axis=1)  # As get_dummies leaves a table without a header.
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return columns
+
+
+def count(rows: Rows) -> int:
+    return len(rows) if isinstance(rows, np.ndarray) else len(rows[0].values)
 
 
 def new_rows(estimator: Any, X: Any) -> Array:
@@ -45,21 +88,19 @@ def new_rows(estimator: Any, X: Any) -> Array:
     return features(estimator, X, reset=False)
 
 
-def _bad_column(X: Any, columns: list[str] | None) -> str | None:
-    table = X if columns is not None or isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
-    if np.ndim(table) != 2:
-        return None
-    for position, name in enumerate(columns or range(table.shape[1])):
-        values = np.asarray(
-            table.iloc[:, position] if hasattr(table, "iloc") else table[:, position]
-        )
-        if fault := _fault(values):
-            return f"Column {name!r} of X {fault}"
-    return None
+def layout(estimator: Any, n_features: int) -> Layout:
+    """That of the estimator's encoding. Members and older files have none."""
+    encoding = getattr(estimator, "encoding_", None)
+    return Layout.plain(n_features) if encoding is None else encoding.layout
+
+
+def column_groups(estimator: Any) -> Array:
+    """For each feature, the position of the user's column."""
+    return layout(estimator, estimator.n_features_in_).columns
 
 
 def _fault(values: Array) -> str | None:
-    """What is wrong with a column, and the fix."""
+    """What is wrong with a target, and the fix."""
     if values.dtype.kind in "Mm":
         return "holds dates or durations. Convert them to numbers."
     suspects = (
@@ -71,16 +112,13 @@ def _fault(values: Array) -> str | None:
             number = np.nan if value is None or str(value) in ("<NA>", "NaT") else float(value)
         except ValueError:
             return (
-                f"holds text, such as {str(value)!r} in row {row}. Encode it (pandas.get_dummies "
-                "or OneHotEncoder) or drop it; if that marks a missing value, use na_values."
+                f"holds text, such as {str(value)!r} in row {row}. For classes, use MetricSVC; "
+                "if that marks a missing value, drop the row."
             )
         except TypeError:
             return None
         if not np.isfinite(number):
-            return (
-                f"has a missing (NaN) or infinite value in row {row}. Drop those rows, or fill "
-                "them with SimpleImputer."
-            )
+            return f"has a missing (NaN) or infinite value in row {row}. Drop those rows."
     return None
 
 

@@ -85,11 +85,12 @@ class L2SVR(Regressor, Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.allow_nan = not self._precomputed
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """A weight of k is the same as k copies of the row, and rows of zero weight are dropped."""
-        X = inputs.features(self, X, reset=True)
+        X = self._features(X)
         y = inputs.targets(self, y, len(X))
         solver = with_options(self.solver_options, solver=self.solver)["solver"]
         weights = checks.weights(sample_weight, "sample_weight", len(y))
@@ -141,6 +142,13 @@ class L2SVR(Regressor, Estimator):
         self.solver_, self.n_iter_ = self.solution_.solver, max(self.solution_.n_iter, 1)
         return self
 
+    def _features(self, X: Any) -> Array:
+        features = inputs.features(self, X, reset=True)
+        if hasattr(self.kernel, "encoding_"):  # A fitted learner's features are its own.
+            self.encoding_ = self.kernel.encoding_
+            return self.encoding_.transform(X)
+        return checks.array(X, "X", (None, None)) if self._precomputed else features
+
     def _gram_function(self, X: Array, y: Array) -> Any:
         if not hasattr(self.kernel, "gram"):
             return self.kernel
@@ -153,6 +161,8 @@ class L2SVR(Regressor, Estimator):
 
     def predict(self, X: Any) -> Array:
         """With a precomputed kernel, X is the kernel between new rows and training rows."""
+        if self._precomputed:
+            checks.array(X, "X", np.shape(X), copy=False)  # A kernel has no gaps to fill.
         X = inputs.new_rows(self, X)
         if self._svr is not None:
             return self._svr.predict(X)
@@ -174,5 +184,5 @@ class LearnedGram:
     def __call__(self, X: Array, Z: Array) -> Array:
         if not hasattr(self.learner, "_embed"):
             return self.learner.gram(X, Z)
-        checks.array(X, "X", (None, self.learner.n_features_in_))
+        checks.array(X, "X", (None, len(inputs.column_groups(self.learner))))
         return self.learner._embed(np.asarray(X, dtype=float)) @ self.learner._embed(Z).T

@@ -16,7 +16,8 @@ from metricopt.learning.solver_choice import Solvers, with_options
 from metricopt.models.metric_problem import MetricProblem
 from metricopt.solvers.policy import as_solver, is_auto
 from metricopt.terms.base import Term, as_term
-from metricopt.terms.constraints import Rescaled, as_constraints
+from metricopt.terms.constraint import Constraint
+from metricopt.terms.constraints import ExcludeFeatures, Rescaled, as_constraints
 from metricopt.terms.penalties import RowSparsity, Trace
 
 _PENALTIES = {"trace": Trace, "row_sparsity": RowSparsity}
@@ -32,6 +33,13 @@ def _penalty(penalty: Any, alpha: Any, d: int) -> Term:
     if is_auto(alpha):
         alpha = 1 / d**2 if named else 1.0
     return checks.number(alpha, "alpha", zero=True) * term
+
+
+def _on_features(constraint: Constraint, estimator: Any) -> Constraint:
+    if type(constraint) is not ExcludeFeatures or not hasattr(estimator, "encoding_"):
+        return constraint
+    features = estimator.encoding_.features_of(constraint.features)
+    return ExcludeFeatures(features)
 
 
 def read_solvers(estimator: Any, **overrides: Any) -> Solvers:
@@ -62,7 +70,7 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
     require_memory(200.0 * d**2, f"A metric on {d:,} features", "Reduce them with TruncatedSVD.")
     penalty, constraints = (
         _penalty(given["penalty"], given["alpha"], d),
-        as_constraints(given["constraints"]),
+        tuple(_on_features(each, estimator) for each in as_constraints(given["constraints"])),
     )
     smooth = not constraints and all(type(term) is Trace for _, term in penalty.parts())
     plain = smooth and all(isinstance(weight, float) for weight, _ in penalty.parts())

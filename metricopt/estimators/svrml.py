@@ -153,7 +153,8 @@ class SVRML(Regressor, LearnedMetric, Estimator):
 
     def keep(self, run: Descent, svr: FittedSVR, X: Any) -> Self:
         self.__dict__.setdefault("_columns", None)
-        self.__dict__.update(run.report(), n_features_in_=X.shape[1])
+        self.__dict__.setdefault("n_features_in_", X.shape[1])
+        self.__dict__.update(run.report())
         self._keep_metric(svr.A, X)
         keep_svr(self, svr)
         return self

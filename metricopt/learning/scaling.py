@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
+from metricopt.data.layout import Layout
 from metricopt.errors import InputError
 from metricopt.learning.training import Training
 
@@ -28,8 +29,18 @@ class Scaler:
     y_scale: float = 1.0
 
     @classmethod
-    def fit(cls, X: Array, y: Any, kind: str | None, weights: Array | None = None) -> "Scaler":
-        """``kind`` is "standard", "range" (to [0, 1]) or None."""
+    def fit(
+        cls,
+        X: Array,
+        y: Any,
+        kind: str | None,
+        weights: Array | None = None,
+        layout: Layout | None = None,
+    ) -> "Scaler":
+        """``kind`` is "standard", "range" (to [0, 1]) or None.
+
+        Tied features are standardised together, so that a rare level is not blown up.
+        """
         low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
         size = np.maximum(np.abs(low), np.abs(high))
         if size.any() and not 1 / _LARGEST < size.max() < _LARGEST:
@@ -45,7 +56,8 @@ class Scaler:
         spread = np.sqrt(np.abs(moments.var_)) * varies
         if kind is None:
             return cls(moments.mean_, np.ones(len(size)), spread)
-        scale = np.where(varies, spread if kind == "standard" else high - low, size + (size == 0))
+        pooled = spread if layout is None else np.sqrt(layout.pooled(spread**2))
+        scale = np.where(varies, pooled if kind == "standard" else high - low, size + (size == 0))
         if y is None:
             return cls(moments.mean_, scale, spread)
         centre = float(np.average(y, weights=weights)) if np.ptp(y) else float(y[0])

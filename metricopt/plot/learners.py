@@ -6,7 +6,9 @@ import networkx as nx
 import numpy as np
 
 from metricopt._support import checks
+from metricopt._support.checks import Array
 from metricopt.errors import InputError
+from metricopt.estimators.inputs import column_groups
 from metricopt.plot.canvas import axes, plain
 from metricopt.supervision.pairs import Pairs
 from metricopt.supervision.sampling import label_codes
@@ -28,6 +30,14 @@ def _fitted(estimator: Any, attribute: str) -> Any:
     return getattr(estimator, attribute)
 
 
+def _by_column(A: Array, columns: Array) -> Array:
+    """Each pair of columns' entry, or where they have several features, the block's norm."""
+    member = np.eye(columns.max() + 1)[columns]
+    sizes = np.outer(*[member.sum(axis=0)] * 2)
+    norms = np.sqrt(member.T @ A**2 @ member / np.sqrt(sizes))
+    return np.where(sizes == 1, member.T @ A @ member, norms)
+
+
 def metric(
     source: Any, *, feature_names: Any = None, standardize: bool = True, ax: Any = None
 ) -> Any:
@@ -44,6 +54,11 @@ def metric(
             A * np.outer(source._spread, source._spread),
             "entry of A, on standardised features",
         )
+    if (
+        hasattr(source, "encoding_")
+        and len(columns := column_groups(source)) > source.n_features_in_
+    ):
+        A, label = _by_column(A, columns), f"size of a block; {label}"
     names, ax = _names(source, feature_names, len(A)), axes(ax, (6.4, 5.2))
     limit = np.abs(A).max() or 1.0
     image = ax.imshow(A, cmap="RdBu_r", vmin=-limit, vmax=limit)

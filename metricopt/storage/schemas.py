@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from metricopt.certificates.certificate import Certificate
+from metricopt.data.codes import Categories, Quantity
+from metricopt.data.encoding import Encoding
 from metricopt.estimators import classic
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
@@ -100,8 +102,8 @@ _CLASSIC = {**_METRIC, **_SOLVED, **_SOLVER, "threshold": "threshold_"}
 
 def _estimator(name: str, cls: type, fields: Fields, optional: Fields | None = None) -> Schema:
     fitted = {"n_features": "n_features_in_", "columns": "_columns", **_ITERATIONS, **fields}
-    sometimes = {"feature_names": "feature_names_in_", "solves": "solves_", **(optional or {})}
-    return Schema(name, cls, fitted, sometimes, "estimator")
+    sometimes = {"feature_names": "feature_names_in_", "solves": "solves_", "encoding": "encoding_"}
+    return Schema(name, cls, fitted, {**sometimes, **(optional or {})}, "estimator")
 
 
 MODELS = (
@@ -181,6 +183,9 @@ PARTS = (
             **_same("threshold", "dual"),
         },
     ),
+    Schema("encoding", Encoding, _same("names", "fills", "codes")),
+    Schema("quantity", Quantity, _same("kind", "fill", "marks_gaps", "order", "periods")),
+    Schema("categories", Categories, _same("levels", "hashed", "known", "means")),
     Schema("kernel", Kernel, _same("shapes", "weights", "widths")),
     Schema("kernel_sum", KernelSum, _same("kernels", "matrices", "weights")),
     Schema(

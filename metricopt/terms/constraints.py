@@ -105,14 +105,22 @@ class EigenvalueBounds(Constraint):
 
 
 class ExcludeFeatures(Constraint):
-    """The rows and columns of these feature indices are exactly zero."""
+    """The rows and columns of these features are exactly zero.
+
+    For an estimator they are the table's columns, by position or by name.
+    """
 
     def __init__(self, features: ArrayLike) -> None:
         self.name = "excluded features"
-        self._features = checks.indices(np.atleast_1d(features), "features", None)
+        given = np.atleast_1d(np.asarray(features, dtype=object)).tolist()
+        names = [each for each in given if isinstance(each, str)]
+        positions = checks.indices([each for each in given if each not in names], "features", None)
+        self.features: list[str | int] = [*positions.tolist(), *names]
 
     def piece(self, d: int) -> Restriction:
-        return ZeroRows(checks.indices(self._features, "features", d))
+        if any(isinstance(each, str) for each in self.features):
+            raise InputError("A model has no column names. Give ExcludeFeatures positions.")
+        return ZeroRows(checks.indices(self.features, "features", d))
 
 
 class Rescaled(Constraint):

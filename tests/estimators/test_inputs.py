@@ -100,13 +100,17 @@ def test_transform_matrix_and_distances_agree_in_raw_units(estimator):
 
 
 @each(ESTIMATORS)
-def test_a_bad_column_is_named_with_its_fix(estimator):
+def test_a_bad_cell_is_named(estimator):
     X, y = data(estimator)
-    for value, fix in (("?", "na_values"), (np.nan, "SimpleImputer"), (pd.NA, "SimpleImputer")):
-        table = pd.DataFrame(X, columns=["a", "power", "c"]).astype(object)
-        table.loc[7, "power"] = value
-        with pytest.raises(mo.InputError, match=f"'power'.*row 7.*{fix}"):
-            clone(estimator).fit(table, y)
+    table = pd.DataFrame(X, columns=["a", "power", "c"]).astype(object)
+    table.loc[7, "power"] = np.inf
+    with pytest.raises(mo.InputError, match="'power'.*infinite.*row 7"):
+        clone(estimator).fit(table, y)
+    table.loc[7, "power"] = "?"
+    with pytest.warns(mo.DataWarning, match="'power'.*'\\?', in row 7"):
+        marked = fit_output(estimator, table, y)
+    table.loc[7, "power"] = pd.NA
+    assert_allclose(fit_output(estimator, table, y), marked)
     with pytest.raises(mo.InputError, match="y has shape"):
         clone(estimator).fit(X, y[1:])
 

@@ -1,0 +1,178 @@
+"""The columns of a pandas, polars or pyarrow table, or of an array, in one plain form."""
+
+import warnings
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+
+import narwhals as nw
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt.errors import DataWarning, InputError
+
+_DAY = 86_400
+_ABSENT = {"", "nan", "NaT", "<NA>"}
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """``values`` are floats, for numbers and dates, or else objects.
+
+    ``kind`` is what the table declares: "number", "date" (in days since 1970), "category",
+    "ordered" (with its ``order``), or "text" if the values have to speak for themselves.
+    """
+
+    name: str
+    kind: str
+    values: Array
+    order: tuple[str, ...] = ()
+
+    @cached_property
+    def texts(self) -> Array:
+        """A gap is the empty string."""
+        return np.array([_text(value) for value in self.values.tolist()], dtype=object)
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        return np.unique(self.texts, return_inverse=True)
+
+    def _parsed(self, kind: str) -> tuple[Array, Array]:
+        """For each distinct text, its value or NaN, and whether it could not be read."""
+        parse, texts = _number if kind == "number" else _date, self._distinct[0]
+        values = np.array([parse(text) for text in texts], dtype=float)
+        return values, np.isnan(values) & (texts != "")
+
+    def meaning(self) -> str:
+        """Text that nearly all reads as numbers, or as ISO dates, is that."""
+        if self.kind != "text":
+            return self.kind
+        for kind in ("number", "date"):
+            values, unread = self._parsed(kind)
+            if np.count_nonzero(~np.isnan(values)) >= 5 * unread.sum():
+                return kind
+        return "category"
+
+    def read_as(self, kind: str) -> Array:
+        """Floats, for a "number" or a "date", with NaN at the gaps."""
+        if self.values.dtype.kind == "f":
+            values = self.values
+            if self.kind != kind and not np.isnan(values).all():
+                raise InputError(
+                    f"Column {self.name!r} of X holds {self.kind}s, but fit saw {kind}s there. "
+                    "Convert it."
+                )
+        else:
+            values, unread = (each[self._distinct[1]] for each in self._parsed(kind))
+            if unread.any():
+                rows = np.flatnonzero(unread)
+                warnings.warn(
+                    f"Column {self.name!r} of X holds {kind}s, but also text such as "
+                    f"{self.texts[rows[0]]!r}, in {listed(rows)}. Those cells count as gaps.",
+                    DataWarning,
+                    stacklevel=2,
+                )
+        require_no_infinity(values, self.name)
+        return values
+
+    def take(self, rows: Array) -> "Column":
+        return Column(self.name, self.kind, self.values[rows], self.order)
+
+
+def listed(rows: Array) -> str:
+    """Positions for a message."""
+    more = f" and {len(rows) - 20} more" if len(rows) > 20 else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:20]))}{more}"
+
+
+def require_no_infinity(values: Array, name: str) -> None:
+    if len(rows := np.flatnonzero(np.isinf(values))):
+        raise InputError(
+            f"Column {name!r} of X has an infinite value in row {rows[0]}. Put NaN there, or "
+            "drop the row."
+        )
+
+
+def is_table(X: object) -> bool:
+    return bool(nw.dependencies.is_into_dataframe(X))
+
+
+def names_of(table: object) -> list[str]:
+    return [str(name) for name in _frame(table).columns]
+
+
+def columns_of(X: object) -> list[Column]:
+    """Of a table, or of a 2-D array."""
+    if isinstance(X, np.ndarray):
+        return [_from_values(f"x{position}", values) for position, values in enumerate(X.T)]
+    return [_from_series(series) for series in _frame(X).iter_columns()]
+
+
+def _frame(table: object) -> nw.DataFrame:
+    try:
+        return nw.from_native(table, eager_only=True)  # type: ignore[call-overload]
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"X repeats a column's name. Rename one. {error}") from error
+
+
+def _from_series(series: nw.Series) -> Column:
+    name, dtype = str(series.name), series.dtype
+    if dtype.is_nested():
+        raise InputError(f"Column {name!r} of X holds lists or records. Give each part a column.")
+    if dtype in (nw.Categorical, nw.Enum):
+        values = np.array(series.to_list(), dtype=object)
+        if not nw.is_ordered_categorical(series):
+            return Column(name, "category", values)
+        order = dtype.categories if isinstance(dtype, nw.Enum) else series.cat.get_categories()
+        return Column(name, "ordered", values, tuple(map(_text, order)))
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        if (values := series.to_numpy()).dtype.kind == "O":
+            values = np.where(series.is_null().to_numpy(), np.nan, values).astype(float)
+        return _from_values(name, values)
+    return _from_values(name, np.fromiter(series.to_list(), object, len(series)))
+
+
+def _from_values(name: str, values: Array) -> Column:
+    if values.dtype.kind == "c":
+        raise InputError(f"Complex data not supported, as in column {name!r}. Give it two columns.")
+    if values.dtype.kind in "fiub":
+        return Column(name, "number", values if values.dtype == np.float32 else values * 1.0)
+    if values.dtype.kind in "Mm":
+        values = values.astype(f"{values.dtype.kind}8[us]")
+    return Column(name, "text", values.astype(object))
+
+
+def _text(value: object) -> str:
+    """The same text for the same value, whichever library or type held it."""
+    match value:
+        case None:
+            return ""
+        case str():
+            text = value.strip()
+        case bool() | np.bool_():
+            return str(int(value))
+        case float() | np.floating():
+            text = str(int(value)) if value % 1 == 0 else repr(float(value))
+        case timedelta():
+            return _text(value.total_seconds())
+        case dict() | list() | set() | np.ndarray():
+            kind = type(value).__name__
+            raise TypeError(f"A cell's argument must be a string or a number, not a {kind}.")
+        case _:
+            text = value.isoformat() if isinstance(value, date) else str(value)
+    return "" if text in _ABSENT else text
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def _date(text: str) -> float:
+    """By the local clock, which is what daily and weekly habits follow."""
+    try:
+        return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() / _DAY
+    except ValueError:
+        return np.nan
