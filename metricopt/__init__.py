@@ -27,6 +27,7 @@ from metricopt.estimators.classic import ITML, LMNN, LSML, MMC, RCA, SCML, SDML
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR
+from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
 from metricopt.estimators.svrml import SVRML
@@ -37,6 +38,7 @@ from metricopt.learning.orchestrator import Aggregate, Aggregator, Finisher, Lea
 from metricopt.learning.ridge import leave_one_out_residuals
 from metricopt.learning.training import Training
 from metricopt.learning.validation_loss import ValidationLoss
+from metricopt.models.blend_qp import BlendQP
 from metricopt.models.kernel_weight_lp import KernelWeightLP
 from metricopt.models.l2svr_dual import L2SVRDual
 from metricopt.models.landmark_svr import LandmarkSVR
@@ -78,6 +80,7 @@ __all__ = [
     "Aggregator",
     "BagSVRML",
     "Bases",
+    "BlendQP",
     "BlockDiagonal",
     "Candidate",
     "Certificate",
@@ -122,6 +125,7 @@ __all__ = [
     "MetricOptError",
     "MetricProblem",
     "MetricProx",
+    "MetricSVC",
     "MetricSVR",
     "MetricVariable",
     "Model",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.certificate import Certificate, ratio
 from metricopt.forms.weighting import HingeWeighting, LinearWeighting
 
 
@@ -43,3 +43,28 @@ def certify_hinges(
         "gap": max(abs(loss - bound), feasible - bound) / size,
     }
     return Certificate(residuals, tol, loss + form.constant, bound + form.constant, proven=True)
+
+
+def certify_blend(rows: Array, weights: Array, tol: float) -> Certificate:
+    """Of |rows @ w|^2. For any u, no w on the simplex gets below (min(rows' u) / |u|)^2.
+
+    The answer's own errors are the best u, once each predictor's breach of its condition is taken
+    out of them; without that, one huge predictor would turn rounding into a gap.
+    """
+    errors, sizes = rows @ weights, np.linalg.norm(rows, axis=0)
+    objective, directions = float(errors @ errors), rows / sizes.clip(1e-300)
+    breaches = (objective - rows.T @ errors) / sizes.clip(1e-300) * (sizes > 0)
+    near = breaches > -(tol**0.5) * objective**0.5
+    mended = errors + np.linalg.lstsq(directions[:, near].T, breaches[near].clip(0))[0]
+    bound = 0.0
+    for u in (errors, mended):
+        reach = rows.T @ u / (np.linalg.norm(u) or 1.0) - 1e-15 * len(rows) ** 0.5 * sizes
+        bound = max(bound, float(reach.min().clip(0)) ** 2)
+    # A weight that is negative within the tolerance can matter, if its predictor is huge.
+    feasible = rows @ (weights.clip(0) / (weights.clip(0).sum() or 1.0))
+    gap = max(abs(objective - bound), float(feasible @ feasible) - bound)
+    residuals = {
+        "primal_feasibility": max(abs(weights.sum() - 1), -weights.min()),
+        "gap": ratio(gap, max(bound, 1e-3 * sizes.min() ** 2)),
+    }
+    return Certificate(residuals, tol, objective, bound, proven=True)

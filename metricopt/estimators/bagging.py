@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
-from metricopt.errors import InputError
+from metricopt.errors import DataWarning, InputError
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Estimator, LearnedMetric, keep_svr
 from metricopt.estimators.kernel_learner import KernelLearner, gram
@@ -27,7 +27,7 @@ from metricopt.learning.kernel_weighting import KernelWeighting, WeightedKernels
 from metricopt.learning.orchestrator import Ensemble, Orchestrator, Resampler, reserving
 from metricopt.learning.resampling import SCHEMES, Sampler, sample_size
 from metricopt.learning.solver_choice import SolverOptions, Solvers
-from metricopt.learning.training import Training, user_splits
+from metricopt.learning.training import Training, weighted_splits
 from metricopt.supervision.sampling import require_rows
 
 AVERAGES = "metric", "prediction"
@@ -38,7 +38,7 @@ _OCCASIONAL = (
 )
 
 
-def _part(given: Any, name: str, method: str, named: dict[str, Any]) -> Any:
+def chosen_part(given: Any, name: str, method: str, named: dict[str, Any]) -> Any:
     """The user's own part, or the one of ours that it names."""
     if hasattr(given, method) and not isinstance(given, type):
         return given
@@ -150,27 +150,29 @@ class MetricBagging(LearnedMetric, Estimator):
         X_val: Any = None,
         y_val: Any = None,
         pairs: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
-        """``X_val`` and ``y_val`` replace every member's validation rows."""
+        """``X_val`` and ``y_val`` replace every member's validation rows.
+
+        Rows of zero ``sample_weight`` are dropped. Other weights need a learner that takes them.
+        """
         deadline = Deadline.after(self.time_limit)
         count = checks.count(self.n_estimators, "n_estimators")
         weights = checks.weights(getattr(self, "weights", None), "weights", count)
-        earlier = self._earlier_members(count)
-        if not earlier:
+        if not (resumes := self.warm_start and hasattr(self, "estimators_")):
             self.__dict__.pop("_predicts", None)
-            self._seed = int(checks.generator(self.random_state).integers(2**31))
-        X = inputs.features(self, X, reset=not earlier, least=2)
+        X, by_row = inputs.weighted_features(self, X, sample_weight, reset=not resumes)
         y = self._targets(y, pairs, len(X))
+        earlier = self._earlier_members(count, inputs.fingerprint(X, y))
         X_val, y_val = inputs.validation_set(self, X_val, y_val) or (None, None)
-        splits = user_splits(self.cv, X, y, groups)
-        data = Training(X, y, X_val, y_val, pairs, splits, self._seed)
+        splits = weighted_splits(self.cv, X, y, groups, by_row, not self._regresses())
+        data = Training(X, y, X_val, y_val, pairs, splits, self._seed, weights=by_row).weighted()
         data = replace(data, deadline=deadline, n_jobs=self.n_jobs, solvers=self._solvers())
         data = reserving(self._aggregator(None), data)
-        self._keep(self._orchestrator(data).fit(data, weights, earlier), data)
+        self._keep(self._orchestrator(data, self._parts(data)).fit(data, weights, earlier), data)
         return self
 
-    def _orchestrator(self, data: Training) -> Orchestrator:
-        parts = self._parts(data)
+    def _orchestrator(self, data: Training, parts: Parts) -> Orchestrator:
         if (
             data.pairs is not None
             and data.y is not None
@@ -180,16 +182,16 @@ class MetricBagging(LearnedMetric, Estimator):
             message = 'pairs has no effect: these members learn from y. Set aggregation="kernel".'
             warnings.warn(message, stacklevel=4)
         return Orchestrator(
-            _part(self.resampling, "resampling", "draw", self._samplers(len(data.X), parts)),
+            chosen_part(self.resampling, "resampling", "draw", self._samplers(len(data.X), parts)),
             parts.learner,
             self._aggregator(parts.aggregator),
-            _part(self.finish, "finish", "finish", {None: parts.finisher}),  # type: ignore[dict-item]
+            chosen_part(self.finish, "finish", "finish", {None: parts.finisher}),  # type: ignore[dict-item]
             self.verbose,
         )
 
     def _aggregator(self, of_metrics: object) -> Any:
         named = {"metric": of_metrics, "prediction": MeanPrediction(), "kernel": KernelWeighting()}
-        return _part(self.aggregation, "aggregation", "aggregate", named)
+        return chosen_part(self.aggregation, "aggregation", "aggregate", named)
 
     def _parts(self, data: Training) -> Parts:
         learner = self._learner()
@@ -211,7 +213,8 @@ class MetricBagging(LearnedMetric, Estimator):
         caps = parts.caps if isinstance(self.max_samples, float) else None
         return {scheme: Sampler(scheme, size, caps) for scheme in SCHEMES}
 
-    def _earlier_members(self, count: int) -> list[Any]:
+    def _earlier_members(self, count: int, rows: str) -> list[Any]:
+        """``rows`` is the fingerprint of this fit's. With no earlier members, it draws a seed."""
         earlier = list(getattr(self, "estimators_", [])) if self.warm_start else []
         if count < len(earlier):
             raise InputError(
@@ -223,6 +226,16 @@ class MetricBagging(LearnedMetric, Estimator):
                 "The members so far have seen the rows that their kernels would be weighted on. "
                 "Set warm_start=False."
             )
+        if earlier and getattr(self, "_fingerprint", rows) != rows:
+            warnings.warn(
+                f"warm_start keeps {len(earlier)} members that were fitted on other rows. To learn "
+                "from these rows alone, set warm_start=False.",
+                DataWarning,
+                stacklevel=4,
+            )
+        if not earlier:
+            self._seed = int(checks.generator(self.random_state).integers(2**31))
+        self._fingerprint = rows
         return earlier
 
     def _targets(self, y: Any, pairs: Any, n_rows: int) -> Array | None:
@@ -311,7 +324,9 @@ class MetricBagging(LearnedMetric, Estimator):
 
     @available_if(lambda self: self._regresses() or self.finish is not None)
     def predict(self, X: Any) -> Array:
-        X = inputs.new_rows(self, X)
+        return self._predicted(inputs.new_rows(self, X))
+
+    def _predicted(self, X: Array) -> Array:
         if len(self._predictors) not in (1, len(self.weights_)):
             raise InputError("finish returned None, so nothing predicts. Return a fitted model.")
         if len(self._predictors) == 1:

@@ -27,7 +27,7 @@ from metricopt.learning.scaling import Scaler
 from metricopt.models.ledger import enter, new_ledger
 
 
-def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
     """A fit that fails or is interrupted leaves the estimator as it was. Others set solves_."""
 
     @wraps(fit)
@@ -55,7 +55,7 @@ class Estimator(BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         if "fit" in vars(cls):
-            cls.fit = _all_or_nothing(cls.fit)
+            cls.fit = all_or_nothing(cls.fit)
         super().__init_subclass__(**options)
 
     def _fit_scaler(self, X: Array, y: Any, kind: str = "standard", weights: Any = None) -> Scaler:
@@ -148,7 +148,8 @@ class LearnedMetric(Embedding):
 
 def keep_svr(estimator: Any, svr: FittedSVR) -> None:
     estimator._svr = svr
-    estimator.solution_, estimator.certificate_ = svr.solution, svr.solution.certificate
+    estimator.solution_ = list(svr.solutions) or svr.solution
+    estimator.certificate_ = svr.solution.certificate
     estimator.C_, estimator.kernel_, estimator.n_landmarks_ = svr.C, svr.kernel, svr.n_landmarks
 
 

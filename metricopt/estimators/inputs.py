@@ -1,5 +1,6 @@
 """From users' tables and targets to arrays, with errors that name the column."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,19 @@ def features(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Array:
             "was saved without an encoding. Fit it again."
         )
     return encoded
+
+
+def weighted_features(
+    estimator: Any, X: Any, sample_weight: Any, *, reset: bool = True
+) -> tuple[Array, Array | None]:
+    """Of all rows, and their weights. Those of zero weight have no say in the encoding."""
+    if sample_weight is None or not reset:
+        X = features(estimator, X, reset=reset, least=2)
+        return X, row_weights(sample_weight, len(X))
+    rows = read(estimator, X, reset=True, least=2)
+    weights = row_weights(sample_weight, count(rows))
+    estimator.encoding_ = Encoding.fit(take(rows, np.flatnonzero(np.asarray(weights))))[0]
+    return estimator.encoding_.encode(rows), weights
 
 
 def read(estimator: Any, X: Any, *, reset: bool, least: int = 1) -> Rows:
@@ -81,6 +95,23 @@ def _table(estimator: Any, X: Any, reset: bool) -> list[Column]:
 
 def count(rows: Rows) -> int:
     return len(rows) if isinstance(rows, np.ndarray) else len(rows[0].values)
+
+
+def take(rows: Rows, positions: Array) -> Rows:
+    if len(positions) == count(rows):
+        return rows
+    return rows[positions] if isinstance(rows, np.ndarray) else [c.take(positions) for c in rows]
+
+
+def fingerprint(rows: Rows, y: Array | None) -> str:
+    """The same for the same table and targets. Of many rows it reads a thousand."""
+    some = np.arange(0, count(rows), -(-count(rows) // 1000))
+    table = take(rows, some)
+    cells = table.T if isinstance(table, np.ndarray) else [column.values for column in table]
+    digest = hashlib.sha256(str(count(rows)).encode())
+    for values in [*cells[:: -(-len(cells) // 20)], *([] if y is None else [y[some]])]:
+        digest.update(repr(values.tolist()).encode())
+    return digest.hexdigest()
 
 
 def new_rows(estimator: Any, X: Any) -> Array:
@@ -135,7 +166,7 @@ def labels(estimator: Any, y: Any, n_rows: int, name: str = "y") -> Array:
     if values.shape != (n_rows,):
         raise InputError(
             f"{name} has shape {values.shape}, but X has {n_rows} rows. {name} should be a 1d "
-            "array of that length; for several targets, use MultiOutputRegressor."
+            "array of that length; for several targets, use MetricSVR or MultiOutputRegressor."
         )
     return values
 
@@ -147,13 +178,40 @@ def targets(estimator: Any, y: Any, n_rows: int, name: str = "y") -> Array:
     return checks.array(values, name, (n_rows,))
 
 
-def validation_set(estimator: Any, X_val: Any, y_val: Any) -> tuple[Array, Array] | None:
-    if X_val is None and y_val is None:
+def several_targets(estimator: Any, y: Any, n_rows: int, name: str = "y") -> Array:
+    """Of shape (n_rows,), or with a column for each if there are two or more."""
+    if y is None or np.ndim(values := np.asarray(y)) != 2 or values.shape[1] < 2:
+        return targets(estimator, y, n_rows, name)
+    return np.column_stack([targets(estimator, each, n_rows, name) for each in values.T])
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
         return None
-    if X_val is None or y_val is None:
+    weights = checks.weights(sample_weight, "sample_weight", n_rows)
+    if np.count_nonzero(weights) < 2:
+        raise InputError("sample_weight leaves only 1 sample of nonzero weight; two are needed.")
+    return weights
+
+
+def has_validation(X_val: Any, y_val: Any) -> bool:
+    if (X_val is None) != (y_val is None):
         raise InputError("Give both X_val and y_val, or neither.")
+    return X_val is not None
+
+
+def validation_rows(estimator: Any, X_val: Any, y_val: Array | None = None) -> Array:
     try:
         X_val = features(estimator, X_val, reset=False)
     except InputError as error:
         raise InputError(f"X_val does not suit: {error}") from error
+    if y_val is not None and len(y_val) != len(X_val):
+        raise InputError(f"y_val has {len(y_val)} rows, but X_val has {len(X_val)}.")
+    return X_val
+
+
+def validation_set(estimator: Any, X_val: Any, y_val: Any) -> tuple[Array, Array] | None:
+    if not has_validation(X_val, y_val):
+        return None
+    X_val = validation_rows(estimator, X_val)
     return X_val, targets(estimator, y_val, len(X_val), "y_val")

@@ -28,6 +28,13 @@ class Parts:
     takes_pairs: bool = False
 
 
+def _is_weighted(data: Training, can_be: bool, name: str) -> bool:
+    weighted = data.weights is not None and bool((data.weights != 1).any())
+    if weighted and not can_be:
+        raise InputError(f"{name} takes no sample_weight. Give weights of only 0 and 1.")
+    return weighted
+
+
 @dataclass(frozen=True, eq=False)
 class Clones:
     """Members that are clones of an estimator. With a ``scaler``, all learn in its units."""
@@ -45,6 +52,8 @@ class Clones:
             options["pairs" if isinstance(data.pairs, Pairs) else "triplets"] = data.pairs
         elif data.y is None:
             raise InputError(f"{type(member).__name__} does not learn from pairs. Pass y instead.")
+        if _is_weighted(data, has_fit_parameter(member, "sample_weight"), type(member).__name__):
+            options["sample_weight"] = data.weights
         if self.scaler is None:
             member.fit(data.X, data.y, **options)
             return member
@@ -62,6 +71,7 @@ class Problems:
     function: Callable[..., object]
 
     def fit_member(self, data: Training) -> Any:
+        _is_weighted(data, False, "A function as learner")
         problem = self.function(data.X, data.y if data.pairs is None else data.pairs)
         if not isinstance(problem, Model):
             kind = type(problem).__name__

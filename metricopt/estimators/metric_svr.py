@@ -1,39 +1,38 @@
 """The recommended regressor."""
 
+import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
-from metricopt._support.limits import require_exact_kernel
 from metricopt._support.parallel import one_blas_thread
-from metricopt.errors import InputError
-from metricopt.estimators.bagging import AVERAGES, MetricBagging
-from metricopt.estimators.members import Parts
-from metricopt.estimators.settings import read_setup, read_solvers
-from metricopt.geometry.kernels import Kernel
-from metricopt.learning.final_fit import FittedSVR, landmark_count
-from metricopt.learning.finishing import SearchedSVR, ShapedSVR
-from metricopt.learning.kernel_fit import MIXTURE
-from metricopt.learning.level_choice import MeanAtBestLevel
-from metricopt.learning.levels import Climbers, pilot
-from metricopt.learning.orchestrator import Ensemble, Resampler
-from metricopt.learning.resampling import Sampler, sample_size
-from metricopt.learning.solver_choice import SolverOptions, Solvers
+from metricopt.errors import DataWarning, InputError
+from metricopt.estimators import inputs
+from metricopt.estimators.bagging import AVERAGES
+from metricopt.estimators.base import all_or_nothing, keep_svr
+from metricopt.estimators.supervised import KINDS
+from metricopt.estimators.table_model import MEMBER_ROWS, TableModel
+from metricopt.estimators.table_rows import TableRows
+from metricopt.learning.blending import Blend
+from metricopt.learning.final_fit import FittedSVR
+from metricopt.learning.orchestrator import Ensemble
+from metricopt.learning.solver_choice import SolverOptions
 from metricopt.learning.training import Training
-from metricopt.solvers.policy import is_auto
+from metricopt.learning.uncertainty import Novelty, Uncertainty
+from metricopt.supervision.sampling import require_rows
 
-MEMBER_ROWS = (400, 2000)
 
+class MetricSVR(RegressorMixin, TableModel):
+    """Support vector regression on a raw table, with a learned metric and calibrated intervals.
 
-class MetricSVR(RegressorMixin, MetricBagging):
-    """Support vector regression that learns its metric, kernel and C from the training rows.
-
-    Each member learns an isotropic metric, a full one, and a full one on selected features. The
-    kind with the least error on held-out rows is averaged, and one certified SVR follows.
+    Each member learns an isotropic metric, a full one, and a full one on selected columns. The
+    kind with the least error on held-out rows is averaged, and a certified SVR follows. Members
+    also learn other views of the columns, whose SVRs `BlendQP` weighs against that one.
 
     Parameters
     ----------
@@ -41,6 +40,11 @@ class MetricSVR(RegressorMixin, MetricBagging):
     kernel : "auto", "rbf", "matern", "matern52", "laplace", a mapping of them to weights, or Kernel
         "auto" is a fitted sum of RBF, Matern and Laplace shapes. Weights and widths are refitted.
     C : float or "auto"
+    views : "auto", None, or a list of "steps", "ranks" and "channels"
+        Thresholds in single columns; columns bent to be normal; whitened collinear columns. "auto"
+        takes those that suit, unless you set the kernel, C, epsilon, a penalty or a constraint.
+    outliers : "auto" or "keep"
+        "auto" sets aside cells and targets that are far from all others, with a `DataWarning`.
     epsilon : float
         In standard deviations of the target, if ``scale``.
     penalty, alpha, constraints : as in `SVRML`
@@ -73,20 +77,39 @@ class MetricSVR(RegressorMixin, MetricBagging):
     time_limit : float, optional
         In seconds. Learning then stops with a warning, and a quick final fit follows.
     warm_start : bool
-        Keeps the members so far, so that a larger ``n_estimators`` adds to them.
+        Keeps the members so far, so that a larger ``n_estimators`` adds to them. On other rows it
+        warns, and learns them anew.
     random_state
 
     Attributes
     ----------
+    feature_importances_ : array of shape (n_columns,)
+        Each column's share of the change in the predictions when it is shuffled. It is exactly
+        zero for removed columns.
+    blend_weights_ : dict
+        The shares of the metric's SVR and of each view. ``blend_solution_`` is `BlendQP`'s, or None.
+    wild_rows_, training_rows_ : arrays of positions
+        The rows with a value that was set aside, and those in the final solves.
+    encoding_ : the map from your columns to the features that the matrix is on
     freedom_ : "isotropic", "diagonal" or "full"
-        Of the members' chosen metrics. "diagonal" stands for "full" above 40 features in use.
-    feature_importances_ : array that sums to one, and is exactly zero for removed features
-    kernel_, C_, components_, estimators_, history_, stationarity_, stop_reason_, n_iter_, solves_
-    n_landmarks_ : int, or None if the final SVR is exact
-    certificate_, solution_ : of the final SVR
-    """
+        Of the metric. "diagonal" stands for "full" above 40 features in use.
+    kernel_, C_, solution_ : of the metric's SVR; ``solution_`` is a list for several targets
+    certificate_ : the worst of all the SVRs that predict
+    n_landmarks_ : int, or None if they are exact
+    components_, estimators_, history_, stationarity_, stop_reason_, n_iter_, solves_
 
-    shares_scaler = True
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(200, noise=0.5, random_state=0)
+    >>> model = MetricSVR(random_state=0).fit(X[:150], y[:150])
+    >>> model.score(X[150:], y[150:]) > 0.9, model.predict_interval(X[150:]).shape
+    (True, (50, 2))
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+    """
 
     def __init__(
         self,
@@ -94,6 +117,8 @@ class MetricSVR(RegressorMixin, MetricBagging):
         *,
         kernel: Any = "auto",
         C: Any = "auto",
+        views: Any = "auto",
+        outliers: str = "auto",
         epsilon: float = 0.0,
         penalty: Any = None,
         alpha: Any = "auto",
@@ -129,76 +154,136 @@ class MetricSVR(RegressorMixin, MetricBagging):
         self.warm_start, self.random_state = warm_start, random_state
         self.resampling, self.aggregation, self.finish = resampling, aggregation, finish
         self.kernel_solver, self.solver_options = kernel_solver, solver_options
+        self.views, self.outliers = views, outliers
 
-    def _descent(self) -> str:
-        if not is_auto(self.descent):
-            return self.descent
-        return "proximal" if self.penalty is not None or self.constraints else "lbfgs"
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = not self._weights_kernels()
+        return tags
 
-    def _solvers(self) -> Solvers:
-        return read_solvers(self, descent=self._descent())
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        pairs: Any = None,
+    ) -> Self:
+        """``y`` may have a column for each of several targets, which then share the metric.
 
-    def _sampler(self, n_rows: int) -> Sampler:
-        automatic = is_auto(self.max_samples)
-        size = sample_size(0.8 if automatic else self.max_samples, n_rows, "disjoint")
-        return Sampler("disjoint", size, MEMBER_ROWS if automatic else (size, MEMBER_ROWS[1]))
+        Rows of zero weight are dropped. ``X_val`` and ``y_val`` replace every member's validation
+        rows. ``pairs`` are for ``aggregation="kernel"``.
+        """
+        rows = inputs.read(self, X, reset=True, least=2)
+        y = inputs.several_targets(self, y, inputs.count(rows))
+        if y.ndim > 1 and self._weights_kernels():
+            raise InputError('aggregation="kernel" takes one target. Use MultiOutputRegressor.')
+        if pairs is not None:
+            require_rows(pairs, len(y), "pairs", KINDS)
+        if inputs.has_validation(X_val, y_val):
+            y_val = inputs.several_targets(self, y_val, len(y_val), "y_val")
+            checks.array(y_val, "y_val", (None, *y.shape[1:]))
+        weights = inputs.row_weights(sample_weight, len(y))
+        given = replace(self._given(rows, y, y, groups, weights), pairs=pairs)
+        self._keep_uncertainty(*self._fit(rows, given, groups, (X_val, y_val)))
+        return self
 
-    def _samplers(self, n_rows: int, parts: Parts) -> dict[str, Resampler]:
-        return {"disjoint": self._sampler(n_rows)}
-
-    def _parts(self, data: Training) -> Parts:
-        landmark_count(self.n_landmarks, len(data.y))
-        scaler = self._fit_scaler(data.X, data.y)
-        size = len(self._sampler(len(data.y)).draw(data, 0)[0])
-        require_exact_kernel(size, "Lower max_samples.", copies=6)
-        free_kernel, free_C = is_auto(self.kernel), is_auto(self.C)
-        setup = read_setup(
-            self,
-            scaler,
-            0.1 * np.diag(scaler.isotropic()),
-            kernel="matern" if free_kernel else self.kernel,
-            descent=self._descent(),
-            learning_rates=(0.01, 0.1, 1.0),
-            learn_C=free_C,
-            tol=0.5 / size if is_auto(self.tol) else self.tol,
-        )
-        setup = replace(setup, C=30.0 if free_C else checks.number(self.C, "C"), fastest=True)
-        with one_blas_thread():
-            isotropic = pilot(setup, scaler.scaled(data.unreserved().sample(size)))
-        setup = setup.starting_at(np.diag(isotropic.A), isotropic.C)
-        final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
-        shapes = MIXTURE if free_kernel else Kernel.of(self.kernel)
-        finisher = ShapedSVR(final, setup, shapes, remembers=free_kernel and free_C)
-        return Parts(Climbers(setup, scaler, isotropic), MeanAtBestLevel(setup, scaler), finisher)
-
-    def _keep(self, ensemble: Ensemble, data: Training) -> None:
-        super()._keep(ensemble, data)
-        freedoms = [member.level.freedom for member in ensemble.members]
-        self.freedom_ = max(freedoms, key=freedoms.count)
+    def _keep_uncertainty(self, ensemble: Ensemble, data: Training) -> None:
+        self._uncertainty, self._residuals = None, np.empty(0)
+        for blend in (each for each in ensemble.predictors if isinstance(each, Blend)):
+            assert blend.held_out
+            with one_blas_thread():
+                layout = self.encoding_.layout
+                self._uncertainty = Uncertainty.fit(blend.svr, blend.held_out, data, layout)
         svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
         found = [svr.residuals for svr in svrs if svr.residuals is not None]
         like_members = svrs and (self.aggregation in AVERAGES or self._weights_kernels())
         if like_members and (not found or len(data.y) <= 1.25 * MEMBER_ROWS[0]):
             # On few rows those flatter the fitted metric, and the members' own err the other way.
             found += [member.residuals() for member in ensemble.members]
-        self._residuals = np.concatenate([np.empty(0), *found])
-        if hasattr(self, "solution_"):
-            self.svr_solver_ = self.solution_.solver
-            if self.n_landmarks_ != landmark_count(self.n_landmarks, len(data.y)):
-                self.stop_reason_ = "time_limit"
+        if found:
+            self._residuals = np.concatenate(found)
+
+    @all_or_nothing
+    def refit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve the final SVRs on these rows, and keep all that was learned.
+
+        Pass the old rows with the new. The encoding, the metric, the kernels, the blend and the
+        model of the noise stay, so this takes a small part of a fit's time. No new target is taken
+        for wild, since it may be the optimum that you are looking for.
+        """
+        check_is_fitted(self)
+        if getattr(self, "_uncertainty", None) is None:
+            raise InputError("refit needs a fit with the default aggregation and finish. Call fit.")
+        rows, (blend,) = inputs.read(self, X, reset=False, least=2), self._predictors
+        y = inputs.several_targets(self, y, inputs.count(rows))
+        checks.array(y, "y", (None, *blend.svr.beta.shape[1:]))
+        weights = inputs.row_weights(sample_weight, len(y))
+        given = Training(self.encoding_.encode(rows), y, seed=self._seed, weights=weights)
+        table = TableRows.again(self.encoding_, given, self._wild_keys)
+        data = replace(self._weighted(table), n_jobs=self.n_jobs, solvers=self._solvers())
+        blend = blend.refitted(data, self.n_landmarks)
+        keep_svr(self, blend.svr)
+        self._keep_blend(blend)
+        self._keep_rows(table, data)
+        self._uncertainty = replace(self._uncertainty, novelty=Novelty.of(blend.svr, data))  # type: ignore[type-var]
+        self.stop_reason_ = "completed"
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """With ``return_std``, also the standard deviation of each row's error.
+
+        It includes the noise, follows how that varies, and grows with the distance from the data.
+        """
+        X = inputs.new_rows(self, X)
+        predicted = self._outputs(X)
+        recalled = self._shaped(self._recalled(X, predicted))
+        return (recalled, self._shaped(self._deviations(X, predicted))) if return_std else recalled
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
-        """Lower and upper bounds, of shape (n_samples, 2), from held-out residuals.
+        """Lower and upper bounds, of shape (n_samples, 2), or (n_samples, n_targets, 2).
 
-        The width is the same for every row, so the coverage holds on average over rows like the
-        training rows, not for each one.
+        Each is a multiple of its row's standard deviation, conformally calibrated on held-out rows.
+        With too few of those for this coverage, it warns, and gives the widest that they support.
         """
-        predicted, sizes = self.predict(X), np.sort(np.abs(self._residuals))
-        if not len(sizes):
+        X, coverage = inputs.new_rows(self, X), checks.number(coverage, "coverage", below=1)
+        predicted = self._outputs(X)
+        deviations, scores = self._deviations(X, predicted), self._scores()
+        if (rank := int(np.ceil((len(scores) + 1) * coverage - 1e-9))) > len(scores):
+            warnings.warn(
+                f"There are too few rows for a coverage of {coverage:g}: {len(scores)} were held "
+                f"out, which support {len(scores) / (len(scores) + 1):.2f} at most. Fit on "
+                f"{np.ceil(coverage / (1 - coverage) - 1e-9):.0f} or more, or ask for less.",
+                DataWarning,
+                stacklevel=2,
+            )
+        widths = self._shaped(deviations * scores[np.clip(rank, 1, len(scores)) - 1])
+        centres = self._shaped(self._recalled(X, predicted))
+        return np.stack([centres - widths, centres + widths], axis=-1)
+
+    @staticmethod
+    def _shaped(columns: Array) -> Array:
+        return columns[:, 0] if columns.shape[1] == 1 else columns
+
+    def _one_width(self) -> tuple[Array, Array]:
+        """Other aggregations, and older files, have only the sizes of held-out residuals."""
+        if not len(self._residuals):
             raise InputError(
                 "No held-out residuals are known for what your own finish or aggregation made. "
                 "Take a quantile of its errors on rows that you hold out."
             )
-        # The conformal quantile, or the largest residual if there are too few for it.
-        rank = int(np.ceil((len(sizes) + 1) * checks.number(coverage, "coverage", below=1)))
-        return predicted[:, None] + sizes[min(rank, len(sizes)) - 1] * np.array([-1, 1])
+        sizes = np.sort(np.abs(self._residuals).reshape(len(self._residuals), -1), axis=0)
+        deviation = np.sqrt((sizes**2).mean(axis=0))
+        return deviation, sizes / (deviation + (deviation == 0))
+
+    def _deviations(self, X: Array, predicted: Array) -> Array:
+        if (uncertainty := getattr(self, "_uncertainty", None)) is None:
+            return np.tile(self._one_width()[0], (len(X), 1))
+        return uncertainty.deviations(X, predicted)
+
+    def _scores(self) -> Array:
+        uncertainty = getattr(self, "_uncertainty", None)
+        return self._one_width()[1] if uncertainty is None else uncertainty.scores

@@ -9,6 +9,7 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
 from metricopt.errors import InputError
+from metricopt.estimators import inputs
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.algorithm import Setup
 from metricopt.learning.scaling import Scaler
@@ -97,4 +98,5 @@ def read_setup(estimator: Any, scaler: Scaler, start: Array, **overrides: Any) -
         learn_C=bool(given["learn_C"]),
         max_iter=checks.count(given["max_iter"], "max_iter"),
         tol=checks.number(given["tol"], "tol", zero=True),
+        layout=inputs.layout(estimator, d),
     )

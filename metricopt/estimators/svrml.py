@@ -20,7 +20,7 @@ from metricopt.learning.finishing import SearchedSVR
 from metricopt.learning.orchestrator import Aggregate
 from metricopt.learning.resampling import Sampler
 from metricopt.learning.solver_choice import SolverOptions, svr_solver
-from metricopt.learning.training import Training, user_splits
+from metricopt.learning.training import Training, weighted_splits
 from metricopt.learning.validation_loss import ValidationLoss
 
 MEMBER_ROWS = (1000, 2000)  # The most rows that a descent trains and validates on.
@@ -110,34 +110,34 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         self.solver_options = solver_options
 
     def fit(
-        self, X: Any, y: Any, *, groups: Any = None, X_val: Any = None, y_val: Any = None
+        self, X: Any, y: Any, *, groups: Any = None, X_val: Any = None, y_val: Any = None, sample_weight: Any = None
     ) -> Self:
+        """A weight multiplies C and the row's validation error. Rows of zero weight are dropped."""
         deadline = Deadline.after(self.time_limit)
-        X = inputs.features(self, X, reset=True, least=2)
+        X, weights = inputs.weighted_features(self, X, sample_weight)
         y = inputs.targets(self, y, len(X))
         held_out = inputs.validation_set(self, X_val, y_val)
         share = checks.number(self.validation_fraction, "validation_fraction", below=1)
-        size = int(np.clip(round((1 - share) * len(y)), 1, len(y) - 1))
         seed = int(checks.generator(self.random_state).integers(2**31))
-        splits = user_splits(self.cv, X, y, groups)
-        data = Training(
-            X, y, splits=splits, seed=seed, deadline=deadline, solvers=read_solvers(self)
-        )
+        splits = weighted_splits(self.cv, X, y, groups, weights)
+        data = Training(X, y, splits=splits, seed=seed, weights=weights).weighted()
+        data, n = replace(data, deadline=deadline, solvers=read_solvers(self)), len(data.y)
+        size = int(np.clip(round((1 - share) * n), 1, n - 1))
         method = self._algorithm(data)
         if held_out is None:
             train, validation = Sampler("disjoint", size, MEMBER_ROWS).draw(data, 0)
-            rows = replace(data.subset(train), X_val=X[validation], y_val=y[validation])
+            rows = data.divided(train, validation)
         else:
             rows = replace(data.sample(MEMBER_ROWS[0]), X_val=held_out[0], y_val=held_out[1])
         with one_blas_thread():
             run = method.descend(rows)
         learned = Aggregate(method.final.scaler.to_raw(run.A), run.C)
-        return self.keep(run, method.final.finish(learned, data), X)
+        return self.keep(run, method.final.finish(learned, data), data.X)
 
     def _algorithm(self, data: Training) -> "Algorithm1":
         """C is chosen once, at the first metric."""
         landmark_count(self.n_landmarks, len(data.y))
-        scaler = self._fit_scaler(data.X, data.y, "range")
+        scaler = self._fit_scaler(data.X, data.y, "range", data.weights)
         setup = read_setup(self, scaler, np.diag(scaler.identity()))
         settings = setup.kernel, setup.epsilon, self.C, self.n_landmarks, setup.learn_C
         final = SearchedSVR(scaler, *settings)
@@ -175,7 +175,8 @@ class Algorithm1:
             (data.X, data.y, data.X_val, data.y_val),
             svr_solver(data.solvers.svr, len(data.y)),
         )
-        loss = ValidationLoss(*rows, setup.C, setup.epsilon, kernel=setup.kernel, solver=solver)
+        options = {"kernel": setup.kernel, "sample_weight": data.weights, "weight_val": data.weights_val}
+        loss = ValidationLoss(*rows, setup.C, setup.epsilon, solver=solver, **options)
         return setup.descend(loss, data)
 
     def fit_member(self, data: Training) -> SVRML:

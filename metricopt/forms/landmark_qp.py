@@ -112,20 +112,20 @@ class Hessian:
     """I + F' diag(active costs) F with a border for the intercept. It visits changed rows only."""
 
     def __init__(self, form: LandmarkQP) -> None:
-        self._form, m = form, len(form.nystrom.kept)
+        self.form, m = form, len(form.nystrom.kept)
         self._weights = np.zeros(len(form.y))
         self._second, self._first = np.zeros((m, m), order="F"), np.zeros(m)
 
     def move_to(self, weights: Array, targets: Array) -> Array:
         """Update to these row weights, and return F' targets over the rows that changed."""
-        nystrom, change = self._form.nystrom, weights - self._weights
+        nystrom, change = self.form.nystrom, weights - self._weights
         late = nystrom.well_conditioned
         pulled = np.zeros(len(self._first))
         if not change.any():
             return pulled
         by_row = change, np.column_stack([change, targets])
         shared = None if late else nystrom.R
-        for second, first in self._form.map_blocks(block_moments, by_row, shared, rows=change != 0):
+        for second, first in self.form.map_blocks(block_moments, by_row, shared, rows=change != 0):
             self._second += second
             self._first += first[:, 0]
             pulled += first[:, 1]

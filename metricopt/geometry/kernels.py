@@ -75,6 +75,9 @@ class Kernel:
         # The map that rows go through before they are passed to this kernel.
         return factor(A)
 
+    def embedded(self, X: Array, centre: Array, L: Array) -> Array:
+        return (X - centre) @ L.T
+
     def profile(self, D: Array, slopes: bool = False) -> tuple[Array, Any]:
         """k(D), and -dk/dD if ``slopes``. The Laplace slope is taken as zero at D = 0."""
         K: Any = None
@@ -83,7 +86,8 @@ class Kernel:
             stretch, formula = _SHAPES[shape]
             r = width * D if stretch is None else np.sqrt(stretch * width * D)
             # Entries below exp(-100) do not matter, and their products would be slow subnormals.
-            value, slope = formula(r, np.exp(-np.minimum(r, 100.0)), slopes)
+            r = np.minimum(r, 100.0)
+            value, slope = formula(r, np.exp(-r), slopes)
             if weight != 1:
                 value = weight * value
             K = value if K is None else K + value
@@ -132,6 +136,9 @@ class KernelSum:
 
     def embedding(self, A: Array) -> Array:
         return np.eye(len(A))
+
+    def embedded(self, X: Array, centre: Array, L: Array) -> Array:
+        return X - centre
 
     def __call__(self, X: Array, Z: Array | None = None) -> Array:
         """The Gram matrix between the rows of X and Z."""

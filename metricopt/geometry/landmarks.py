@@ -10,18 +10,24 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt._support.parallel import one_blas_thread
 from metricopt.geometry.kernels import Kernel, KernelSum
+from metricopt.geometry.views import ViewKernel
+
+AnyKernel = Kernel | KernelSum | ViewKernel
 
 
 class Expansion:
     """The kernel between any rows and fixed ones, under the metric L'L."""
 
-    def __init__(self, kernel: Kernel | KernelSum, L: Array, rows: Array) -> None:
+    def __init__(self, kernel: AnyKernel, L: Array, rows: Array) -> None:
         self.kernel, self.L = kernel, L[L.any(axis=1)]
         self.centre = rows.mean(axis=0) if len(rows) else np.zeros(L.shape[1])
         self.embedded = self.embed(rows)
 
     def embed(self, X: Array) -> Array:
-        return (np.asarray(X, dtype=float) - self.centre) @ self.L.T
+        with np.errstate(over="ignore", invalid="ignore"):
+            E = self.kernel.embedded(np.asarray(X, dtype=float), self.centre, self.L)
+        # A row this far is as far as can be, and its squares must stay finite.
+        return np.fmax(np.fmin(E, 1e120, out=E), -1e120, out=E)
 
     def gram(self, X: Array) -> Array:
         return self.kernel(self.embed(X), self.embedded)
@@ -39,7 +45,7 @@ class Nystrom:
     Landmarks that the others already explain are dropped; ``kept`` indexes the rest.
     """
 
-    def __init__(self, kernel: Kernel | KernelSum, L: Array, landmarks: Array) -> None:
+    def __init__(self, kernel: AnyKernel, L: Array, landmarks: Array) -> None:
         K = kernel(Expansion(kernel, L, landmarks).embedded)
         R, pivots, rank, _ = linalg.lapack.dpstrf(K.T, tol=1e-13, lower=1, overwrite_a=1)
         self.kept = pivots[:rank] - 1

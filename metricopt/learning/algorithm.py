@@ -7,6 +7,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
+from metricopt.data.layout import Layout
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.descent import (
     Descent,
@@ -38,6 +39,7 @@ class Setup:
     learn_C: bool
     max_iter: int
     tol: float
+    layout: Layout
     fastest: bool = False  # Whether "auto" skips CVXPY's solvers at every size.
 
     @property

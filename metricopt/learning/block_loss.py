@@ -6,7 +6,6 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.kernels import Kernel, scatter
-from metricopt.learning.copies import originals
 from metricopt.learning.criteria import Evidence, SplitError
 from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training
@@ -29,11 +28,10 @@ class Block:
         criterion: Evidence | SplitError
         solver = fastest(data.solvers.svr)
         if data.splits:
-            X, y, criterion = data.X, data.y, SplitError(solver, data.splits)
+            criterion = SplitError(solver, data.splits, data.weights)
         else:
-            rows = originals(data.X, data.y)[0]
-            X, y, criterion = data.X[rows], data.y[rows], Evidence(solver, held_out)
-        return cls(X - X.mean(axis=0), y - y.mean(), criterion)
+            criterion = Evidence(solver, held_out, data.weights)
+        return cls(data.X - data.X.mean(axis=0), data.y - data.y.mean(axis=0), criterion)
 
 
 class BlockLoss:
@@ -55,10 +53,10 @@ class BlockLoss:
         solutions = []
         for block in self._blocks:
             K, P = self._kernel.evaluate(block.X @ L.T, None, slopes=True)
-            part, W, solution = block.criterion(K, block.y, C)
+            part, W, by_log_C, solution = block.criterion(K, block.y, C)
             solutions.append(solution)
             share, ones = len(block.y) / self.n_rows, np.ones(len(block.y))
-            value, by_C = value + share * part, by_C - share * np.trace(W) / C
+            value, by_C = value + share * part, by_C + share * by_log_C
             W *= P
             gradient -= share * scatter(block.X, block.X, W, ones, ones)
         error, worst = float(np.exp(value)), max(solutions, key=lambda each: each.certificate.worst)

@@ -1,6 +1,6 @@
 """The SVR that an estimator ends with: exact, or on landmarks when there are many rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,7 @@ from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_exact_kernel
 from metricopt._support.parallel import one_blas_thread
-from metricopt.geometry.kernels import Kernel, KernelSum
-from metricopt.geometry.landmarks import Expansion, centroids
+from metricopt.geometry.landmarks import AnyKernel, Expansion, centroids
 from metricopt.geometry.psd import factor
 from metricopt.learning.ridge import Ridge
 from metricopt.learning.solver_choice import fastest, solve_with, svr_solver
@@ -45,69 +44,103 @@ def landmark_count(n_landmarks: Any, n_rows: int, seconds: float | None = None) 
 
 @dataclass(frozen=True, eq=False)
 class FittedSVR:
-    """Predicts kernel(x, rows) @ beta + intercept under the metric A, all in raw units."""
+    """Predicts kernel(x, rows) @ beta + intercept under the metric A, all in raw units.
+
+    With targets in columns, ``beta`` has one for each of ``solutions``, and ``solution`` is the one
+    of largest residual.
+    """
 
     A: Array
-    kernel: Kernel | KernelSum
+    kernel: AnyKernel
     C: float
     rows: Array
     beta: Array
     solution: SVRSolution
     n_landmarks: int | None
-    residuals: Array | None = None  # Of some rows, each left out in turn.
+    solutions: tuple[SVRSolution, ...] = ()
+    epsilon: float | Array = 0.0
+    residuals: Array | None = None  # Of the rows ``left_out``, each left out in turn.
+    left_out: Array = field(default_factory=lambda: np.empty(0, int))
 
     @cached_property
     def _expansion(self) -> Expansion:
         return Expansion(self.kernel, self.kernel.embedding(self.A), self.rows)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_expansion"}
+
     def predict(self, X: Array) -> Array:
-        return self._expansion.times(X, self.beta) + self.solution.intercept
+        intercepts = [each.intercept for each in self.solutions] or self.solution.intercept
+        return self._expansion.times(X, self.beta) + intercepts
 
 
 def fit_svr(
     X: Array,
     y: Array,
     A: Array,
-    kernel: Kernel | KernelSum,
+    kernel: AnyKernel,
     C: float,
-    epsilon: float,
+    epsilon: float | Array,
     *,
     solver: Any,
     n_landmarks: int | None = None,
     rng: np.random.Generator | None = None,
     sample_weight: Array | None = None,
     n_jobs: int | None = None,
-    leave_out: bool = False,
+    leave_out: int = 0,
 ) -> FittedSVR:
-    rng, residuals = checks.generator(rng), None
-    if n_landmarks is None:
-        rows = np.asarray(X, dtype=float)
-        with one_blas_thread(len(rows) < 1500):
+    """One certified solve for each target, and the residuals of up to ``leave_out`` rows."""
+    rng, targets = checks.generator(rng), y.reshape(len(y), -1)
+    # An offset that dwarfs the spread would round away the residuals that a certificate needs.
+    offsets = np.where(np.abs(targets[0]) > 1e4 * targets.std(axis=0), targets[0], 0.0)
+    targets, tubes = targets - offsets, np.broadcast_to(epsilon, offsets.shape)
+    candidates, data = np.arange(len(y)), (targets[:, 0], C, float(tubes[0]))
+    with one_blas_thread(len(y) < 1500 and n_landmarks is None):
+        model: L2SVRDual | LandmarkSVR
+        if n_landmarks is None:
+            rows, solver = np.asarray(X, dtype=float), svr_solver(solver, len(y))
             K = kernel(Expansion(kernel, kernel.embedding(A), rows).embedded)
-            model = L2SVRDual(K, y, C, epsilon, sample_weight=sample_weight, check_kernel=False)
-            solution = solve_with(model, svr_solver(solver, len(y)))
-            if leave_out:
-                ridge = Ridge(model, solution)
-                del model  # Its factor is as large as K.
-                if epsilon:
-                    del ridge
-                    ridge = Ridge.trial(K, y, C, fastest(solver))
-                residuals = ridge.leave_one_out(at_most(np.arange(len(y)), LEFT_OUT_ROWS, rng))
-    else:
-        chosen = at_most(np.arange(len(y)), n_landmarks, rng)
-        rows = np.asarray(X[chosen], dtype=float)
-        if len(rows) < len(y):
-            pool = np.union1d(chosen, at_most(np.arange(len(y)), 10 * len(rows), rng))
-            rows = centroids(np.asarray(X[pool], dtype=float), rows, factor(A))
-        options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
-        landmark = LandmarkSVR(X, y, rows, C, epsilon, n_jobs=n_jobs, **options)
-        solution = solve_with(landmark, fastest(solver))
-        if leave_out:
-            # A landmark keeps its own basis function when left out, so other rows are fairer.
-            others = np.delete(np.arange(len(y)), chosen if 2 * len(chosen) <= len(y) else [])
-            left_out = at_most(others, LEFT_OUT_ROWS, rng)
-            residuals = landmark.form.leave_one_out(solution.beta, solution.intercept, left_out)
-    used = np.abs(solution.beta) > 1e-14 * np.abs(solution.beta).max()
+            model = L2SVRDual(K, *data, sample_weight=sample_weight, check_kernel=False)
+        else:
+            chosen, solver = at_most(candidates, n_landmarks, rng), fastest(solver)
+            rows = _landmarks(X, chosen, A, rng)
+            options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
+            model = LandmarkSVR(X, data[0], rows, *data[1:], n_jobs=n_jobs, **options)
+            if 2 * len(chosen) <= len(y):
+                # A landmark keeps its own basis function when left out, so other rows are fairer.
+                candidates = np.delete(candidates, chosen)
+        left_out, solutions, found = at_most(candidates, leave_out, rng), [], []
+        for k, (target, tube) in enumerate(zip(targets.T, tubes, strict=True)):
+            if k:
+                model = model.with_data(y=target, **({"epsilon": float(tube)} if tube else {}))
+            solutions.append(solution := solve_with(model, solver))
+            if leave_out and isinstance(model, LandmarkSVR):
+                found.append(model.form.leave_one_out(solution.beta, solution.intercept, left_out))
+        if leave_out and isinstance(model, L2SVRDual):
+            ridge = None if tubes.any() else Ridge(model, solution, targets)
+            del model  # Its factor is as large as K.
+            ridge = ridge or Ridge.trial(K, targets, C, fastest(solver), sample_weight)
+            found = list(ridge.leave_one_out(left_out).T)
+    solutions = [
+        replace(each, intercept=each.intercept + float(offset))
+        for each, offset in zip(solutions, offsets, strict=True)
+    ]
+    beta = np.column_stack([each.beta for each in solutions])
+    used = (np.abs(beta) > 1e-14 * np.abs(beta).max(axis=0)).any(axis=1)
     return FittedSVR(
-        A, kernel, C, rows[used], solution.beta[used], solution, n_landmarks, residuals
+        *(A, kernel, C, rows[used], beta[used].reshape(used.sum(), *y.shape[1:])),
+        solution=max(solutions, key=lambda each: each.certificate.worst),
+        n_landmarks=n_landmarks,
+        solutions=tuple(solutions) if y.ndim > 1 else (),
+        residuals=np.column_stack(found).reshape(-1, *y.shape[1:]) if found else None,
+        left_out=left_out,
+        epsilon=epsilon,
     )
+
+
+def _landmarks(X: Array, chosen: Array, A: Array, rng: np.random.Generator) -> Array:
+    rows = np.asarray(X[chosen], dtype=float)
+    if len(rows) == len(X):
+        return rows
+    pool = np.union1d(chosen, at_most(np.arange(len(X)), 10 * len(rows), rng))
+    return centroids(np.asarray(X[pool], dtype=float), rows, factor(A))

@@ -9,14 +9,14 @@ from metricopt._support.checks import Array
 from metricopt._support.parallel import one_blas_thread
 from metricopt.errors import InputError
 from metricopt.geometry.kernels import Kernel, KernelSum
+from metricopt.geometry.landmarks import AnyKernel
 from metricopt.geometry.psd import factor
 from metricopt.learning import search
 from metricopt.learning.algorithm import Setup
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.cells import cells, pool, root
-from metricopt.learning.copies import remembering
 from metricopt.learning.descent import Limits
-from metricopt.learning.final_fit import FittedSVR, fit_svr, landmark_count
+from metricopt.learning.final_fit import LEFT_OUT_ROWS, FittedSVR, fit_svr, landmark_count
 from metricopt.learning.kernel_fit import fit_kernel
 from metricopt.learning.levels import MIXED_FEATURES
 from metricopt.learning.orchestrator import Aggregate
@@ -52,7 +52,8 @@ class SearchedSVR:
         data, solver = data.sample(search.SEARCH_ROWS), fastest(data.solvers.svr)
         with one_blas_thread():
             K = kernel((data.X - self.scaler.offset) @ kernel.embedding(A).T)
-            return search.best_C(K, self.scaler.targets(data.y), grid, data.splits, None, solver)[0]
+            y = self.scaler.targets(data.y)
+            return search.best_C(K, y, grid, data.splits, data.weights, solver)[0]
 
     def finish(self, aggregate: Aggregate, data: Training) -> FittedSVR:
         A, kernel, C = _matrix(aggregate), aggregate.kernel or self.kernel, aggregate.C
@@ -60,10 +61,13 @@ class SearchedSVR:
             C = self.best_C(kernel, A, data)
         return self.fit(A, kernel, C, data)
 
+    def landmarks(self, data: Training) -> int | None:
+        return landmark_count(self.n_landmarks, len(data.y), data.deadline.remaining)
+
     def fit(
         self,
         A: Array,
-        kernel: Kernel | KernelSum,
+        kernel: AnyKernel,
         C: float,
         data: Training,
         leave_out: bool = False,
@@ -76,10 +80,11 @@ class SearchedSVR:
             C,
             self.epsilon * self.scaler.y_scale,
             solver=data.solvers.svr,
-            n_landmarks=landmark_count(self.n_landmarks, len(data.y), data.deadline.remaining),
+            n_landmarks=self.landmarks(data),
+            sample_weight=data.weights,
             rng=data.rng(5),
             n_jobs=data.n_jobs,
-            leave_out=leave_out,
+            leave_out=LEFT_OUT_ROWS * leave_out,
         )
 
 
@@ -90,10 +95,10 @@ class ShapedSVR:
     final: SearchedSVR
     setup: Setup
     shapes: Kernel
-    remembers: bool  # Whether the kernel and C are ours to change, for copied rows.
 
-    def finish(self, aggregate: Aggregate, data: Training) -> FittedSVR:
+    def finish(self, aggregate: Aggregate, data: Training, leave_out: bool = True) -> FittedSVR:
         scaler, A, kernel = self.final.scaler, _matrix(aggregate), aggregate.kernel
+        data = replace(data, solvers=replace(data.solvers, svr=fastest(data.solvers.svr)))
         if kernel is not None:
             return self._with_residuals(A, kernel, self.final.best_C(kernel, A, data), data)
         A, shapes, C = scaler.to_scaled(A), self.setup.kernel, aggregate.C or self.setup.C
@@ -101,9 +106,8 @@ class ShapedSVR:
         if A.any() and not data.deadline.passed:
             with one_blas_thread():
                 A, shapes, C = self._shaped(A, C, rows)
-        exact = landmark_count(self.final.n_landmarks, len(data.y), data.deadline.remaining) is None
-        if self.remembers and exact and not data.splits:
-            shapes, C = remembering(shapes, C, rows.X @ factor(A).T, rows.y)
+        if not leave_out:
+            return self.final.fit(scaler.to_raw(A), shapes, C, data)
         return self._with_residuals(scaler.to_raw(A), shapes, C, data)
 
     def _shaped(self, A: Array, C: float, data: Training) -> tuple[Array, Kernel, float]:
@@ -122,19 +126,17 @@ class ShapedSVR:
         if learn_C and len(blocks) == 1 and not data.splits and not data.deadline.passed:
             # The robust criterion may interpolate an outlier, which ruins its neighbours.
             K, smoother = kernel(blocks[0].X @ L.T), (C * np.logspace(-4, 0, 9)).tolist()
-            C = search.best_C(K, blocks[0].y, smoother, None, None, fastest(data.solvers.svr))[0]
+            C = search.best_C(K, blocks[0].y, smoother, None, data.weights, data.solvers.svr)[0]
         return A, kernel, C
 
     def _with_residuals(
         self, A: Array, kernel: Kernel | KernelSum, C: float, data: Training
     ) -> FittedSVR:
-        solver = fastest(data.solvers.svr)
-        data = replace(data, solvers=replace(data.solvers, svr=solver))
-        rows = pool(data) if data.splits else data
+        solver, rows = data.solvers.svr, pool(data) if data.splits else data
         svr = self.final.fit(A, kernel, C, data, leave_out=not rows.splits)
         if not rows.splits:
             return svr
         with one_blas_thread():
             K = kernel((rows.X - self.final.scaler.offset) @ kernel.embedding(A).T)
-            found = search.held_out_residuals(K, rows.y, C, rows.splits, None, solver)[0]
+            found = search.held_out_residuals(K, rows.y, C, rows.splits, rows.weights, solver)[0]
         return replace(svr, residuals=found)

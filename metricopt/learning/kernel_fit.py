@@ -1,5 +1,7 @@
 """Fitting the weights and widths of a sum of kernel shapes, and C, on a fixed metric."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from scipy import optimize
 from scipy.special import softmax
@@ -11,6 +13,30 @@ from metricopt.learning.block_loss import Block
 from metricopt.learning.descent import LOG_C_RANGE, Limits
 
 MIXTURE = Kernel(("rbf", "matern", "laplace"), (0.45, 0.45, 0.1), (1.0, 1.0, 1.0))
+
+
+def minimise(
+    evaluate: Callable[[Array], tuple[float, Array]],
+    x: Array,
+    bounds: Sequence[tuple[float | None, float | None]],
+    limits: Limits,
+    scale: float = 1.0,
+) -> Array:
+    """L-BFGS-B, until three steps gain at most ``limits.tol``. ``scale`` sets the first step."""
+    values: list[float] = []
+
+    def scaled(x: Array) -> tuple[float, Array]:
+        value, gradient = evaluate(x)
+        return scale * value, scale * gradient
+
+    def watch(intermediate_result: optimize.OptimizeResult) -> None:
+        values.append(intermediate_result.fun / scale)
+        if limits.deadline.passed or len(values) > 3 and values[-4] - values[-1] <= limits.tol:
+            raise StopIteration
+
+    options = {"maxiter": limits.max_iter, "maxls": 6, "ftol": 0, "gtol": 1e-6}
+    method = {"jac": True, "method": "L-BFGS-B", "options": options}
+    return optimize.minimize(scaled, x, bounds=bounds, callback=watch, **method).x
 
 
 def _criterion(x: Array, shapes: tuple[str, ...], block: Block, D: Array) -> tuple[float, Array]:
@@ -27,7 +53,7 @@ def _criterion(x: Array, shapes: tuple[str, ...], block: Block, D: Array) -> tup
         K[rows, rows.start :] = sum(w * piece[0] for w, piece in zip(weights, pieces, strict=True))
         K[rows.stop :, rows] = K[rows, rows.stop :].T
         strips.append((rows, pieces))
-    value, W, _ = block.criterion(K, block.y, C)
+    value, W, by_log_C, _ = block.criterion(K, block.y, C)
     by_weight, by_width = np.zeros((2, len(shapes)))
     for rows, pieces in strips:
         folded = W[rows, rows.start :].copy()
@@ -36,7 +62,7 @@ def _criterion(x: Array, shapes: tuple[str, ...], block: Block, D: Array) -> tup
         by_weight += [np.vdot(folded, values) for values, _ in pieces]
         by_width -= [np.vdot(stretched, slopes) for _, slopes in pieces]
     by_logit = weights * (by_weight - weights @ by_weight)
-    return value, np.concatenate([[-np.trace(W) / C], weights * by_width, by_logit])
+    return value, np.concatenate([[by_log_C], weights * by_width, by_logit])
 
 
 def fit_kernel(
@@ -58,23 +84,9 @@ def fit_kernel(
             value, gradient = value + len(D) / n * part, gradient + len(D) / n * slopes
         return value, gradient
 
-    values: list[float] = []
-
-    def watch(intermediate_result: optimize.OptimizeResult) -> None:
-        values.append(intermediate_result.fun)
-        if limits.deadline.passed or len(values) > 3 and values[-4] - values[-1] <= limits.tol:
-            raise StopIteration
-
     C_range = LOG_C_RANGE if learn_C else (first[0], first[0])
-    x = optimize.minimize(
-        evaluate,
-        first,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[C_range, *[(-40, 20)] * len(shapes), *[(None, 20)] * len(shapes)],
-        callback=watch,
-        options={"maxiter": limits.max_iter, "maxls": 6, "ftol": 0, "gtol": 1e-6},
-    ).x
+    bounds = [C_range, *[(-40, 20)] * len(shapes), *[(None, 20)] * len(shapes)]
+    x = minimise(evaluate, first, bounds, limits)
     weights, widths = softmax(x[-len(shapes) :]).clip(1e-30), np.exp(x[1 : 1 + len(shapes)])
     fitted = Kernel(shapes, tuple(weights.tolist()), tuple((unit * widths).tolist()))
     return fitted, float(np.exp(x[0])) if learn_C else C

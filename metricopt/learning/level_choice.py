@@ -22,7 +22,7 @@ PARSIMONY = 0.5  # The standard errors by which fewer features may lose and stil
 def best_level(members: Sequence[Member]) -> str:
     """The one of least error on the members' held-out rows. A near tie goes to fewer features."""
     squares = {
-        name: np.concatenate([member.named[name].residuals for member in members]) ** 2
+        name: np.concatenate([member.named[name].squares for member in members])
         for name in members[0].named
     }
     best = min(squares, key=lambda name: squares[name].mean())
@@ -30,6 +30,11 @@ def best_level(members: Sequence[Member]) -> str:
         return best
     behind = squares["selected"] - squares[best]
     return "selected" if behind.mean() <= PARSIMONY * behind.std() / len(behind) ** 0.5 else best
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChosenLevel(Aggregate):
+    members: Sequence[Member]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ class MeanAtBestLevel:
         if name != "isotropic" and not self.setup.shaped and A.any() and not data.deadline.passed:
             with one_blas_thread():
                 A = self._checked(A, C, members, self.scaler.scaled(pool(data)))
-        return Aggregate(self.scaler.to_raw(A), C)
+        return ChosenLevel(self.scaler.to_raw(A), C, members=members)
 
     def _checked(self, A: Array, C: float, members: Sequence[Member], data: Training) -> Array:
         kernel, selected = self.setup.kernel, members[0].level.selected
@@ -64,5 +69,5 @@ class MeanAtBestLevel:
             prices = 2 * selection.price(self.setup.start) * ~unanimous
         else:
             loss, prices = BlockLoss([*map(Block.of, cells(data, L))], kernel), np.ones(len(A))
-        kept = selection.prune(loss, L, C, prices, data.deadline)[0]
+        kept = selection.prune(loss, L, C, prices, data.deadline, self.setup.layout)[0]
         return A * np.outer(kept, kept)

@@ -15,7 +15,10 @@ from metricopt.learning.ridge import Ridge
 from metricopt.learning.scaling import Scaler
 from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training
+from metricopt.learning.view_fit import ViewFit, ViewLearner
+from metricopt.learning.warp import Warps
 
+VIEW_ROWS = 300
 WIDE = 64  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
 
@@ -28,6 +31,11 @@ class Level:
     selected: bool
     run: Descent
     residuals: Array
+
+    @property
+    def squares(self) -> Array:
+        """For each row, over the targets."""
+        return (self.residuals**2).reshape(len(self.residuals), -1).sum(axis=1)
 
     @property
     def name(self) -> str:
@@ -46,33 +54,40 @@ class _Ladder:
 
     def fit(self, start: Array, C: float, freedom: str, loss: BlockLoss | None = None) -> Descent:
         loss, learn_C = loss or self.loss, self.setup.learn_C
-        return quasi_newton(loss, start, C, self.limits, freedom, learn_C=learn_C)
+        ties = self.setup.layout.ties
+        return quasi_newton(loss, start, C, self.limits, freedom, learn_C=learn_C, ties=ties)
 
     def ridge(self, L: Array, C: float) -> Ridge:
         K = self.setup.kernel(self.share.X @ L.T)
-        return Ridge.trial(K, self.share.y, C, fastest(self.share.solvers.svr))
+        return Ridge.trial(K, self.share.y, C, fastest(self.share.solvers.svr), self.share.weights)
 
     def level(self, freedom: str, selected: bool, run: Descent) -> Level:
         share, L = self.share, factor(run.A)
         across = self.setup.kernel(share.X_val @ L.T, share.X @ L.T)
-        return Level(freedom, selected, run, self.ridge(L, run.C).residuals(across, share.y_val))
+        residuals = self.ridge(L, run.C).residuals(across, share.y_val)
+        if share.weights_val is not None:
+            residuals = (residuals.T * np.sqrt(share.weights_val)).T
+        return Level(freedom, selected, run, residuals)
 
     def prune(self, run: Descent) -> tuple[Array, float]:
         price = selection.price(self.setup.start)
         L = selection.diagonal_factor(np.diag(run.A))
-        kept, C = selection.prune(self.judge, L, run.C, price, self.share.deadline)
+        kept, C = selection.prune(
+            self.judge, L, run.C, price, self.share.deadline, self.setup.layout
+        )
         return np.diag(run.A) * kept, C if self.setup.learn_C else run.C
 
     def grow(self) -> tuple[Array, float]:
         """Forward selection: try the most promising features, prune, and repeat."""
         X, start = self.share.X, self.setup.start
         weights, C = np.zeros(len(start)), 10.0 if self.setup.learn_C else self.setup.C
-        tried = start == 0
+        tried, columns = start == 0, self.setup.layout.columns
         for _ in range(6):
             L = selection.diagonal_factor(weights)
             residuals = self.ridge(L, C).leave_one_out()
             gradient = np.diag(self.judge.slope(L, C).gradient)
             new = selection.candidates(X, residuals, gradient, tried | (weights > 0), 10)
+            new = np.flatnonzero(np.isin(columns, columns[new]) & ~tried & (weights == 0))
             trial = weights.copy()
             trial[new] = 0.1 * np.median(weights[weights > 0]) if weights.any() else 0.01
             run = self.fit(trial, C, "diagonal", self.judge)
@@ -90,6 +105,15 @@ def _can_mix(weights: Array) -> bool:
     return 1 < int(np.count_nonzero(weights)) <= MIXED_FEATURES
 
 
+def freedom_of(A: Array, scale: Array) -> str:
+    """On many rows the final metric is refined, and may outgrow its members."""
+    A = A * np.outer(scale, scale)
+    weights = np.diag(A)[np.diag(A) > 0]
+    if np.abs(A - np.diag(np.diag(A))).max() > 1e-9 * A.max():
+        return "full"
+    return "isotropic" if np.allclose(weights, weights[:1], rtol=1e-6, atol=0) else "diagonal"
+
+
 def pilot(setup: Setup, data: Training) -> Descent:
     """The best isotropic metric and C. They vary little with the rows, so members share them."""
     return _Ladder(setup, data).fit(setup.start, setup.C, "isotropic")
@@ -104,7 +128,7 @@ def climb(setup: Setup, isotropic: Descent, share: Training) -> list[Level]:
         final = ladder.level("full", False, start.descend(ladder.loss, share))
         # The isotropic level ignores the user's terms, so with those it is no candidate.
         return [final] if setup.shaped else [ladder.level("isotropic", False, isotropic), final]
-    wide = np.count_nonzero(setup.start) > WIDE
+    wide = len(np.unique(setup.layout.columns[setup.start > 0])) > WIDE
     weights, C = ladder.grow() if wide else ladder.prune(diagonal)
     if _can_mix(np.diag(diagonal.A)):
         every = ladder.freest(np.diag(diagonal.A), diagonal.C, False)
@@ -120,9 +144,9 @@ def climb(setup: Setup, isotropic: Descent, share: Training) -> list[Level]:
 class Member:
     """A member's metric at each level. The attributes are those of the chosen level."""
 
-    def __init__(self, levels: list[Level], scaler: Scaler) -> None:
-        self.levels, self._scaler = levels, scaler
-        self.choose(min(levels, key=lambda level: level.residuals @ level.residuals))
+    def __init__(self, levels: list[Level], scaler: Scaler, views: dict[str, ViewFit]) -> None:
+        self.levels, self._scaler, self.views = levels, scaler, views
+        self.choose(min(levels, key=lambda level: level.squares.sum()))
 
     def choose(self, level: Level) -> None:
         self.chosen = self.levels.index(level)
@@ -154,6 +178,17 @@ class Climbers:
     setup: Setup
     scaler: Scaler
     isotropic: Descent
+    views: dict[str, ViewLearner]
+    warps: Warps
 
     def fit_member(self, data: Training) -> Member:
-        return Member(climb(self.setup, self.isotropic, self.scaler.scaled(data)), self.scaler)
+        levels = climb(self.setup, self.isotropic, self.scaler.scaled(data))
+        rows = data.sample(VIEW_ROWS)
+        rows = replace(rows, y=self.warps(rows.y.reshape(len(rows.y), -1)))
+        limits = replace(self.setup.limits(data.deadline), max_iter=min(self.setup.max_iter, 10))
+        views = {
+            name: learner.fit(rows, limits)
+            for name, learner in self.views.items()
+            if not data.deadline.passed
+        }
+        return Member(levels, self.scaler, views)

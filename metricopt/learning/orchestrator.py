@@ -106,13 +106,8 @@ class Orchestrator:
                 f"Member {member} has no training rows that are not reserved. Reserve fewer rows; "
                 "with cv or groups, give three splits or more."
             )
-        share = replace(
-            data.subset(train), seed=int(data.rng(3, member).integers(2**31)), n_jobs=None
-        )
-        if data.X_val is not None:
-            return share
-        y_val = None if data.y is None else data.y[validation]
-        return replace(share, X_val=data.X[validation], y_val=y_val)
+        share = data.divided(train, validation) if data.X_val is None else data.subset(train)
+        return replace(share, seed=int(data.rng(3, member).integers(2**31)), n_jobs=None)
 
     def _fit_members(self, data: Training, wanted: range) -> list[Any]:
         """After the deadline only member 0 is still started."""

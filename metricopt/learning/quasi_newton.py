@@ -28,25 +28,29 @@ def quasi_newton(
     *,
     learn_C: bool = True,
     trace_weight: float = 0.0,
+    ties: Array | None = None,
     prior: Prior = Prior(),  # noqa: B008 (frozen)
 ) -> Descent:
     """Descend on L = (I + B) diag(exp(p)) from diag(``start``), whose zeros stay zero.
 
     The cost is (loss + trace_weight * tr(A)) * exp((scales * |p - mean(p)|^2 + mixing * d * |B|^2)
     / n). That prior pulls towards the isotropic metric, and fades with the number of rows.
+    Features with the same number in ``ties`` share their entry of p.
     """
     live = np.flatnonzero(start)
     d, n, identity = len(live), loss.n_rows, np.eye(len(live))
     base = np.log(start[live]) / 2
-    sizes = {"isotropic": (0, 0), "diagonal": (d, 0), "full": (d, d * d)}[freedom]
+    tie = np.unique(live if ties is None else ties[live], return_inverse=True)[1]
+    shares, own = 1 / np.bincount(tie)[tie], len(np.unique(tie))
+    sizes = {"isotropic": (0, 0), "diagonal": (own, 0), "full": (own, d * d)}[freedom]
     off_diagonal = (1 - identity) / np.sqrt(max(d, 1))
     run = Descent(np.diag(start), C)
     seen: dict[bytes, tuple[Array, Step]] = {}
 
     def evaluate(x: Array) -> tuple[float, Array]:
         # x holds log C, a common log-scale, then the features' own, then B.
-        p = base + min(x[1], 12) + (x[2 : 2 + d] if sizes[0] else 0)
-        mixing = x[2 + d :]
+        p = base + min(x[1], 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
+        mixing = x[2 + sizes[0] :]
         B = mixing.reshape(d, d) * off_diagonal if sizes[1] else 0
         L = np.zeros((d, len(start)))
         L[:, live] = (identity + B) * np.exp(p)
@@ -54,12 +58,12 @@ def quasi_newton(
         slope = loss.slope(L, cost_C)
         value = slope.value + trace_weight * np.vdot(L, L) + 1e-100
         G = 2 * (L @ slope.gradient + trace_weight * L)[:, live] / value
-        spread = p - p.sum() / max(d, 1)
-        by_p = (G * L[:, live]).sum(axis=0) + 2 * prior.scales / n * spread
+        spread = p - shares @ p / max(own, 1)
+        by_p = (G * L[:, live]).sum(axis=0) + 2 * prior.scales / n * shares * spread
         by_B = (G * np.exp(p) * off_diagonal).ravel()[: sizes[1]] + 2 * prior.mixing / n * mixing
         by_C = learn_C * slope.log_C_gradient / value
-        gradient = np.concatenate([[by_C, by_p.sum()], by_p[: sizes[0]], by_B])
-        charge = (prior.scales * spread @ spread + prior.mixing * mixing @ mixing) / n
+        gradient = np.concatenate([[by_C, by_p.sum()], np.bincount(tie, by_p)[: sizes[0]], by_B])
+        charge = (prior.scales * shares @ spread**2 + prior.mixing * mixing @ mixing) / n
         cost, norm = float(value * np.exp(min(charge, 100))), float(np.linalg.norm(gradient))
         step = Step(cost, slope.value, norm, np.nan, cost_C, slope.certificate, None)
         seen[x.tobytes()], run.svr_solver = (L, step), slope.solver

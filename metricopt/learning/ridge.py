@@ -36,10 +36,24 @@ def _triangular_inverse(R: Array) -> Array:
 
 
 class Ridge:
-    """A solved `L2SVRDual` whose epsilon is zero."""
+    """A solved `L2SVRDual` whose epsilon is zero.
 
-    def __init__(self, model: L2SVRDual, solution: SVRSolution) -> None:
-        self.solution, self.beta, self._system = solution, solution.beta, model.form.system
+    Its answer is linear in y, so the same factor gives the answer for each column of ``targets``.
+    """
+
+    def __init__(
+        self, model: L2SVRDual, solution: SVRSolution, targets: Array | None = None
+    ) -> None:
+        self.solution, self._system = solution, model.form.system
+        self.beta: Array = solution.beta
+        self.intercept: float | Array = solution.intercept
+        if targets is not None:
+            self.beta, self.intercept = self._answer(targets, 0.0)
+
+    def _answer(self, targets: Array, total: float | Array) -> tuple[Array, Array]:
+        free = linalg.lapack.dpotrs(self._factor, targets, lower=1)[0]
+        intercept = (free.sum(axis=0) - total) / self._ones.sum()
+        return free - np.multiply.outer(self._ones, intercept), intercept
 
     @cached_property
     def _factor(self) -> Array:
@@ -55,21 +69,34 @@ class Ridge:
         cls, K: Array, y: Array, C: float, solver: object = "NEWTON", weights: Array | None = None
     ) -> "Ridge":
         """One of a search's many. An uncertified answer is counted, and does not end the search."""
-        model = L2SVRDual(K, y, C, 0.0, sample_weight=weights, check_kernel=False)
+        first = y if y.ndim == 1 else y[:, 0]
+        model = L2SVRDual(K, first, C, 0.0, sample_weight=weights, check_kernel=False)
         solution = solve_with(model, solver, check="off")
         if not np.isfinite(solution.beta).all():
             failures = describe_failures(solution.certificate)
             message = f"{solution.solver} gave no answer to an L2SVRDual: {failures}. Try another."
             raise CertificateError(message, solution)
-        return cls(model, solution)
+        return cls(model, solution, None if y.ndim == 1 else y)
+
+    @classmethod
+    def of_kernel(cls, K: Array, C: float) -> "Ridge":
+        """For variances, which do not depend on the targets. Zero targets need no solver."""
+        model = L2SVRDual(K, np.zeros(len(K)), C, 0.0, check_kernel=False)
+        return cls(model, model.judge(model.default_tol, np.zeros(len(K)), 0.0))
 
     def residuals(self, across: Array, y: Array) -> Array:
         """Of other rows, from their kernel with these."""
-        return y - across @ self.beta - self.solution.intercept
+        return y - across @ self.beta - self.intercept
 
-    def adjoint(self, by_beta: Array, by_intercept: float) -> Array:
+    def adjoint(self, by_beta: Array, by_intercept: float | Array) -> Array:
         """A function's slope in y, from its slopes in beta and the intercept."""
-        return self._system.solve(np.ones(len(by_beta), bool), by_beta, by_intercept)[0]
+        return self._answer(by_beta, by_intercept)[0]
+
+    def variances(self, across: Array, own: Array) -> Array:
+        """Of other rows' predictions, were this a Gaussian process, in units of the kernel."""
+        half = linalg.solve_triangular(self._factor, across.T, lower=True, check_finite=False)
+        of_intercept = (1 - across @ self._ones) ** 2 / self._ones.sum()
+        return np.maximum(own - np.einsum("ij,ij->j", half, half), 0) + of_intercept
 
     @cached_property
     def _root(self) -> Array:
@@ -89,12 +116,16 @@ class Ridge:
 
     def leave_one_out(self, rows: Array | None = None) -> Array:
         """The residuals of all rows, or of these sorted ones."""
+        return (self.beta[np.s_[:] if rows is None else rows].T / self.precisions(rows)).T
+
+    def precisions(self, rows: Array | None = None) -> Array:
+        """M's diagonal: one over the variance of each of those residuals."""
         if rows is None or len(rows) == len(self.beta):
             diagonal, rows = np.einsum("ij,ij->j", self._root, self._root), np.s_[:]  # type: ignore[assignment]
         else:
             diagonal = np.concatenate([self._diagonal(part) for part in np.array_split(rows, 4)])
         diagonal -= self._ones[rows] ** 2 / self._ones.sum()
-        return self.beta[rows] / np.maximum(diagonal, TINY)
+        return np.maximum(diagonal, TINY)
 
     def _diagonal(self, rows: Array) -> Array:
         """A row's column of the inverse factor is zero above it, so a corner is enough."""

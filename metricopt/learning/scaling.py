@@ -25,8 +25,8 @@ class Scaler:
     offset: Array
     scale: Array
     spread: Array
-    y_offset: float = 0.0
-    y_scale: float = 1.0
+    y_offset: Any = 0.0  # A float, or an array with one for each target.
+    y_scale: Any = 1.0
 
     @classmethod
     def fit(
@@ -60,9 +60,9 @@ class Scaler:
         scale = np.where(varies, pooled if kind == "standard" else high - low, size + (size == 0))
         if y is None:
             return cls(moments.mean_, scale, spread)
-        centre = float(np.average(y, weights=weights)) if np.ptp(y) else float(y[0])
-        y_scale = float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
-        return cls(moments.mean_, scale, spread, centre, y_scale or 1.0)
+        centre = np.where(np.ptp(y, axis=0), np.average(y, 0, weights), y[0])
+        deviation = np.sqrt(np.average((y - centre) ** 2, 0, weights))
+        return cls(moments.mean_, scale, spread, centre[()], deviation + (deviation == 0))
 
     def features(self, X: Array) -> Array:
         return (np.ascontiguousarray(X, dtype=float) - self.offset) / self.scale * (self.spread > 0)

@@ -38,7 +38,7 @@ def held_out_residuals(
     if not splits:
         ridge = Ridge.trial(K, y, C, solver, weights)
         return ridge.leave_one_out(), ridge.solution.certificate.ok
-    fits = SplitError(solver, splits).fits(K, y, C, weights)
+    fits = SplitError(solver, splits, weights).fits(K, y, C)
     residuals, verdicts = zip(*((r, fit.solution.certificate) for fit, r in fits), strict=True)
     return np.concatenate(residuals), all(verdicts)
 
@@ -62,7 +62,7 @@ def best_C(
     )
     for k, C in enumerate(grid if len(y) > 1 else ()):
         residuals, certified = held_out_residuals(K, y, C, splits, weights, solver)
-        errors[k] = np.mean(shares * residuals**2) if certified else np.inf
+        errors[k] = np.mean(shares * residuals.T**2) if certified else np.inf
     best = int(np.argmax(errors <= errors.min() * (1 + 1e-9)))
     return float(grid[best]), float(errors[best])
 

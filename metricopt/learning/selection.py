@@ -4,6 +4,7 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import Deadline
+from metricopt.data.layout import Layout
 from metricopt.geometry.kernels import Kernel
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.training import Training
@@ -26,22 +27,24 @@ def diagonal_factor(weights: Array) -> Array:
 
 
 def prune(
-    loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline
+    loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline, layout: Layout
 ) -> tuple[Array, float]:
-    """Which columns of L to keep: those whose removal raises n * log(loss) by their price or more.
+    """Which features to keep: those whose column's removal raises n * log(loss) by its price.
 
     The smallest are tried first, and the largest always stays, as do those of no price. A useless
-    feature can earn its place by acting as the noise, so its variance may move into 1 / C instead.
+    column can earn its place by acting as the noise, so its variance may move into 1 / C instead.
     """
-    sizes = (L * L).sum(axis=0)
-    kept, value, prices = sizes > 0, loss.log_value(L, C), np.broadcast_to(prices, sizes.shape)
-    for feature in np.argsort(sizes, kind="stable")[np.count_nonzero(~kept) : -1]:
-        if not prices[feature] or deadline.passed:
+    weights = (L * L).sum(axis=0)
+    sizes = layout.by_column(weights / layout.pooled(np.ones(len(weights))))
+    kept, value, prices = weights > 0, loss.log_value(L, C), np.broadcast_to(prices, weights.shape)
+    for column in np.argsort(sizes, kind="stable")[:-1]:
+        features = np.flatnonzero((layout.columns == column) & kept)
+        if not len(features) or not prices[features].all() or deadline.passed:
             continue
-        kept[feature] = False
+        kept[features] = False
         allowed, noisier = (
-            value + prices[feature] / loss.n_rows,
-            1 / (1 / C + _NOISE * sizes[feature]),
+            value + prices[features[0]] / loss.n_rows,
+            1 / (1 / C + _NOISE * sizes[column]),
         )
         trial = loss.log_value(L * kept, C), C
         if noisier < 0.9 * C and trial[0] < value + 0.5:
@@ -49,7 +52,7 @@ def prune(
         if trial[0] < allowed:
             value, C = trial
         else:
-            kept[feature] = True
+            kept[features] = True
     return kept, C
 
 
@@ -59,9 +62,10 @@ def candidates(X: Array, residuals: Array, gradient: Array, excluded: Array, cou
     The gradient sees interactions with the features in use. The means see a curved effect of one
     feature, to which the gradient is nearly blind at a weight of zero.
     """
-    explained = np.zeros(X.shape[1])
+    explained, centred = np.zeros(X.shape[1]), residuals - residuals.mean(axis=0)
     for group in np.array_split(np.argsort(X, axis=0, kind="stable"), min(4, len(X))):
-        explained += (residuals[group] - residuals.mean()).sum(axis=0) ** 2 / len(group)
+        sums = centred[group].sum(axis=0).reshape(len(explained), -1)
+        explained += (sums**2).sum(axis=1) / len(group)
     free = np.flatnonzero(~excluded)
     best = (
         free[np.argsort(score[free], kind="stable")[:count]] for score in (gradient, -explained)

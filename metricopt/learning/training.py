@@ -31,6 +31,9 @@ class Training:
         From ``cv`` or ``groups``. If None, rows may be split at random.
     seed : int
     reserved : array of row indices that no member is given
+    weights, weights_val : arrays or None
+        The rows' weights, which are positive. With several targets or classes, ``y`` has a column
+        for each.
     """
 
     X: Array
@@ -44,6 +47,8 @@ class Training:
     deadline: Deadline = Deadline()
     n_jobs: int | None = None
     solvers: Solvers = Solvers()
+    weights: Array | None = None
+    weights_val: Array | None = None
 
     def rng(self, *key: int) -> np.random.Generator:
         """The same generator for the same key, whatever was drawn before."""
@@ -61,8 +66,20 @@ class Training:
             y=None if self.y is None else self.y[rows],
             pairs=None if self.pairs is None else self.pairs.subset(rows),
             splits=restrict(self.splits, rows),
+            weights=None if self.weights is None else self.weights[rows],
             reserved=np.empty(0, int),
         )
+
+    def divided(self, train: Array, validation: Array) -> "Training":
+        held = replace(self, pairs=None, splits=None).subset(validation)
+        return replace(self.subset(train), X_val=held.X, y_val=held.y, weights_val=held.weights)
+
+    def weighted_rows(self) -> Array:
+        return np.arange(len(self.X)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def weighted(self) -> "Training":
+        """Without the rows of zero weight."""
+        return self if len(rows := self.weighted_rows()) == len(self.X) else self.subset(rows)
 
     def unreserved(self) -> "Training":
         return self.subset(self.free) if len(self.reserved) else self
@@ -72,7 +89,22 @@ class Training:
         return self.subset(at_most(np.arange(len(self.X)), size, self.rng(4)))
 
 
-def user_splits(cv: Any, X: Array, y: Any, groups: Any) -> list[Split] | None:
+def weighted_splits(
+    cv: Any, X: Array, y: Any, groups: Any, weights: Array | None, stratified: bool = False
+) -> list[Split] | None:
+    """As `user_splits`. A number of folds is cut from the rows of nonzero weight."""
+    if weights is None or weights.all() or not isinstance(cv, Integral | None):
+        return user_splits(cv, X, y, groups, stratified)
+    kept = np.flatnonzero(weights)
+    if groups is not None:
+        groups = checks.array(label_codes(groups, name="groups"), "groups", (len(X),))[kept]
+    splits = user_splits(cv, X[kept], None if y is None else y[kept], groups, stratified)
+    return splits and [(kept[train], kept[test]) for train, test in splits]
+
+
+def user_splits(
+    cv: Any, X: Array, y: Any, groups: Any, stratified: bool = False
+) -> list[Split] | None:
     """The splits that ``cv`` or ``groups`` ask for; None if rows may be split at random."""
     if cv is None and groups is None:
         return None
@@ -81,7 +113,7 @@ def user_splits(cv: Any, X: Array, y: Any, groups: Any) -> list[Split] | None:
             groups = checks.array(label_codes(groups, name="groups"), "groups", (len(X),))
             if cv is None or isinstance(cv, Integral):
                 cv = GroupKFold(min(5, int(groups.max()) + 1) if cv is None else cv)
-        splits = list(check_cv(cv).split(X, y, groups))
+        splits = list(check_cv(cv, y, classifier=stratified).split(X, y, groups))
     except ValueError as error:
         raise InputError(f"cv cannot split these rows and groups: {error}") from error
     rows = np.arange(len(X))

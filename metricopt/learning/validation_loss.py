@@ -12,7 +12,7 @@ from metricopt.certificates.certificate import Certificate
 from metricopt.geometry.kernels import Kernel, scatter
 from metricopt.geometry.psd import factor, symmetric_matrix
 from metricopt.learning.solver_choice import solve_with
-from metricopt.models.l2svr_dual import L2SVRDual
+from metricopt.models.l2svr_dual import L2SVRDual, row_weights
 from metricopt.models.model import Workspace
 
 
@@ -41,6 +41,8 @@ class ValidationLoss:
         In the units given; nothing is scaled.
     kernel : "rbf", "matern", "matern52", "laplace", a mapping of them to weights, or a Kernel
     solver : for `L2SVRDual`
+    sample_weight, weight_val : arrays, optional
+        The first multiplies C for each row, and the second weighs the validation errors.
     """
 
     def __init__(
@@ -54,6 +56,8 @@ class ValidationLoss:
         *,
         kernel: Any = "rbf",
         solver: Any = "NEWTON",
+        sample_weight: Any = None,
+        weight_val: Any = None,
     ) -> None:
         X = checks.array(X, "X", (None, None))
         X_val = checks.array(X_val, "X_val", (None, X.shape[1]))
@@ -63,7 +67,9 @@ class ValidationLoss:
         self._X, self._X_val = X - X.mean(axis=0), X_val - X.mean(axis=0)
         self._C, self._epsilon = checks.number(C, "C"), checks.number(epsilon, "epsilon", zero=True)
         self._kernel = Kernel.of(kernel)
-        self._solver = solver
+        self._solver, self._weights = solver, row_weights(sample_weight, len(X))
+        shares = checks.weights(weight_val, "weight_val", len(X_val))
+        self._shares = shares / shares.sum()
         self._workspace = Workspace()  # The compiled problem and warm start, without the kernel.
 
     @property
@@ -84,16 +90,17 @@ class ValidationLoss:
         # At A = L'L.
         X, X_val, embedded = self._X, self._X_val, self._X @ L.T
         K, P = self._kernel.evaluate(embedded, None, slopes=True)
-        model = L2SVRDual(K, self._y, C, self._epsilon, check_kernel=False)
+        model = L2SVRDual(K, self._y, C, self._epsilon, sample_weight=self._weights, check_kernel=False)
         model.workspace = self._workspace
         solution = solve_with(model, self._solver)
         beta = solution.beta
         support = np.abs(self._y - K @ beta - solution.intercept) >= self._epsilon
         K_val, P_val = self._kernel.evaluate(X_val @ L.T, embedded, slopes=True)
         errors = K_val @ beta + solution.intercept - self._y_val
-        g, u = 2 * errors / len(errors), np.zeros(len(beta))
+        g, u = 2 * errors * self._shares, np.zeros(len(beta))
         if support.any():
             u, _ = model.form.system.solve(support, g @ K_val, g.sum())
         gradient = scatter(X, X, P, u, beta) - scatter(X_val, X, P_val, g, beta)
-        value = float(errors @ errors / len(errors))
-        return Slope(value, gradient, float(u @ beta / C), solution.certificate, solution.solver)
+        value = float(self._shares @ errors**2)
+        by_C = float(u @ (beta if self._weights is None else beta / self._weights) / C)
+        return Slope(value, gradient, by_C, solution.certificate, solution.solver)

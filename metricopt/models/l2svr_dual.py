@@ -171,6 +171,12 @@ class L2SVRDual(Model[SVRSolution]):
     def _costs(self) -> Array:
         return self.C * (np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight)
 
+    def with_data(self, **changes: object) -> Self:
+        model = super().with_data(**changes)
+        if set(changes) == {"y"} and not self.epsilon:  # The same linear system.
+            vars(model.form)["system"] = self.form.system
+        return model
+
     def rebuilt(self, changes: dict[str, object]) -> Self:
         model = super().rebuilt({"check_kernel": "K" in changes, **changes})
         if "K" not in changes:

@@ -19,8 +19,8 @@ from metricopt.forms.compiled import Outcome
 from metricopt.forms.kernel_qp import best_intercept, target_scale
 from metricopt.forms.landmark_qp import LandmarkQP
 from metricopt.forms.program import Answer, Program, Size
-from metricopt.geometry.kernels import Kernel, KernelSum
-from metricopt.geometry.landmarks import Nystrom
+from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.landmarks import AnyKernel, Nystrom
 from metricopt.geometry.metric import Metric
 from metricopt.models.as_written import given
 from metricopt.models.l2svr_dual import SVRSolution, row_weights
@@ -58,7 +58,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
     C: float
     epsilon: float
     metric: Metric
-    kernel: Kernel | KernelSum
+    kernel: AnyKernel
     sample_weight: Array | None
     n_jobs: int | None
     default_solver, default_tol = "NEWTON", 1e-6
@@ -72,7 +72,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
         epsilon: float = 0.1,
         *,
         metric: ArrayLike | Metric | None = None,
-        kernel: str | Mapping[str, float] | Kernel | KernelSum = "rbf",
+        kernel: str | Mapping[str, float] | AnyKernel = "rbf",
         sample_weight: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -94,7 +94,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
             C=checks.number(C, "C"),
             epsilon=checks.number(epsilon, "epsilon", zero=True),
             metric=metric,
-            kernel=kernel if isinstance(kernel, KernelSum) else Kernel.of(kernel),
+            kernel=kernel if isinstance(kernel, AnyKernel) else Kernel.of(kernel),
             sample_weight=row_weights(sample_weight, len(y)),
             n_jobs=n_jobs,
         )
@@ -156,6 +156,12 @@ class LandmarkSVR(Model[LandmarkSolution]):
             b = best_intercept(self.form.sweep(kept, 0.0).r, self.form.costs, self.epsilon)
         certificate = certify_primal(self.form, kept @ nystrom.R, self.form.sweep(kept, b), tol)
         return LandmarkSolution(beta=beta, intercept=b, certificate=certificate)
+
+    def with_data(self, **changes: object) -> Self:
+        model = super().with_data(**changes)
+        if set(changes) == {"y"} and not self.epsilon:  # The same linear system.
+            model.form.hessian = self.form.hessian
+        return model
 
     def rebuilt(self, changes: dict[str, object]) -> Self:
         model = super().rebuilt(changes)

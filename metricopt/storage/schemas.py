@@ -17,17 +17,26 @@ from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR, LearnedGram
+from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
 from metricopt.estimators.svrml import SVRML
 from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.metric import Metric
+from metricopt.geometry.views import Channels, Ranks, Steps, ViewKernel
+from metricopt.learning.blending import Blend, ViewSVR
+from metricopt.learning.calibration import Calibration
+from metricopt.learning.copies import Memory
 from metricopt.learning.descent import Descent, Step
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.kernel_weighting import KernelWeighting
 from metricopt.learning.levels import Level, Member
 from metricopt.learning.scaling import Scaler
+from metricopt.learning.uncertainty import Novelty, Uncertainty
+from metricopt.learning.view_fit import ViewFit
+from metricopt.learning.warp import Warp, Warps
+from metricopt.models.blend_qp import BlendSolution
 from metricopt.models.history import History, Row
 from metricopt.models.kernel_weight_lp import KernelWeightSolution
 from metricopt.models.l2svr_dual import SVRSolution
@@ -97,6 +106,17 @@ _ENSEMBLE = {
     "seed": "_seed",
 }
 _LP = {name: f"{name}_" for name in ("kernel_weights", "kernel_solution", "kernel_solver")}
+_BAGGED = {**_SVRML, **_LP, "fingerprint": "_fingerprint"}
+_TABLE_MODEL = {
+    **_BAGGED,
+    **_ROWS,
+    "feature_importances": "_importances",
+    **{name: f"_{name}" for name in ("positions", "memory", "wild_keys")},
+    **{
+        name: f"{name}_"
+        for name in ("blend_weights", "blend_solution", "wild_rows", "training_rows")
+    },
+}
 _CLASSIC = {**_METRIC, **_SOLVED, **_SOLVER, "threshold": "threshold_"}
 
 
@@ -115,13 +135,19 @@ MODELS = (
         {**_KERNEL, **_GAMMA, **_ROWS, "gram": "_gram"},
     ),
     _estimator("svrml", SVRML, _SVRML),
-    _estimator("metric_bagging", MetricBagging, _ENSEMBLE, {**_SVRML, **_LP}),
-    _estimator("bag_svrml", BagSVRML, _ENSEMBLE, {**_SVRML, **_LP}),
+    _estimator("metric_bagging", MetricBagging, _ENSEMBLE, _BAGGED),
+    _estimator("bag_svrml", BagSVRML, _ENSEMBLE, _BAGGED),
     _estimator(
         "metric_svr",
         MetricSVR,
         {**_ENSEMBLE, "freedom": "freedom_", "residuals": "_residuals"},
-        {**_SVRML, **_LP},
+        {**_TABLE_MODEL, "uncertainty": "_uncertainty"},
+    ),
+    _estimator(
+        "metric_svc",
+        MetricSVC,
+        {**_ENSEMBLE, "freedom": "freedom_", "classes": "classes_", "calibration": "_calibration"},
+        _TABLE_MODEL,
     ),
     _estimator(
         "mlkr", MLKR, {**_METRIC, **_SCALER, **_ROWS, "factor": "_factor", "targets": "_targets"}
@@ -203,8 +229,26 @@ PARTS = (
     Schema(
         "fitted_svr",
         FittedSVR,
-        {"matrix": "A", **_same("kernel", "C", "rows", "beta", "solution", "n_landmarks")},
+        {
+            "matrix": "A",
+            **_same("kernel", "C", "rows", "beta", "solution", "n_landmarks"),
+            **_same("solutions", "epsilon"),
+        },
     ),
+    Schema("blend_solution", BlendSolution, {**_SOLUTION, **_same("weights")}),
+    Schema("blend", Blend, _same("svr", "views", "weights", "solution")),
+    Schema("view_svr", ViewSVR, _same("svrs", "warps", "shifts")),
+    Schema("view_fit", ViewFit, _same("kernel", "C")),
+    Schema("view_kernel", ViewKernel, _same("view", "weights", "shapes")),
+    Schema("steps", Steps, _same("sources", "low", "high", "shares")),
+    Schema("ranks", Ranks, _same("sources", "knots", "scores", "starts")),
+    Schema("channels", Channels, _same("sources", "centre", "axes")),
+    Schema("warp", Warp, _same("low", "high", "shift")),
+    Schema("warps", Warps, _same("warps", "centres", "scales")),
+    Schema("memory", Memory, _same("keys", "means", "agreement")),
+    Schema("novelty", Novelty, _same("svr", "rows")),
+    Schema("uncertainty", Uncertainty, _same("novelty", "noise", "scales", "scores")),
+    Schema("calibration", Calibration, _same("slope", "offsets")),
     Schema(
         "step",
         Step,
@@ -226,7 +270,7 @@ PARTS = (
         "metric_svr_member",
         Member,
         {"levels": "levels", **_SCALER, **_MATRIX, **_C, **_DESCENT, **_ITERATIONS},
-        _same("chosen"),
+        _same("chosen", "views"),
         kind="state",
     ),
 )

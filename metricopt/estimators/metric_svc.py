@@ -1,0 +1,181 @@
+"""The recommended classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from metricopt._support.checks import Array
+from metricopt.errors import InputError
+from metricopt.estimators import inputs
+from metricopt.estimators.table_model import TableModel
+from metricopt.learning.calibration import Calibration
+from metricopt.learning.solver_choice import SolverOptions
+from metricopt.supervision.sampling import label_codes
+
+
+class MetricSVC(ClassifierMixin, TableModel):
+    """Classification of a raw table, with a learned metric and calibrated probabilities.
+
+    It is `MetricSVR` on a mark for each class, which makes each final solve a least-squares SVM:
+    `L2SVRDual` at epsilon = 0, or `LandmarkSVR` on many rows. All classes share the metric. A
+    softmax, fitted on held-out rows, turns the scores into probabilities.
+
+    Parameters
+    ----------
+    n_estimators : int
+    class_weight : None, "balanced" or dict
+        Multiplies the rows' weights. Probabilities are then those of the reweighted classes.
+    kernel, C, views, penalty, alpha, constraints, descent, max_iter, tol, max_samples
+    cv, n_components, n_landmarks, scale, svr_solver, metric_solver, solver_options
+    n_jobs, verbose, time_limit, warm_start, random_state
+        As in `MetricSVR`. An integer ``cv`` is stratified.
+    outliers : "auto" or "keep"
+        "auto" fills cells that are far from all others, with a `DataWarning`.
+
+    Attributes
+    ----------
+    classes_ : array
+    solution_ : of the metric's SVM; with three classes or more, a list with one for each
+    feature_importances_, blend_weights_, wild_rows_, encoding_, certificate_, solves_
+        These and the rest are as in `MetricSVR`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = MetricSVC(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.95, model.predict_proba(X[:1]).round(1)
+    (True, array([[1., 0., 0.]]))
+
+    References
+    ----------
+    Suykens and Vandewalle, "Least squares support vector machine classifiers".
+    """
+
+    _classifies = True
+    resampling, aggregation, finish, epsilon = "disjoint", "metric", None, 0.0
+
+    def __init__(
+        self,
+        n_estimators: int = 5,
+        *,
+        class_weight: Any = None,
+        kernel: Any = "auto",
+        C: Any = "auto",
+        views: Any = "auto",
+        outliers: str = "auto",
+        penalty: Any = None,
+        alpha: Any = "auto",
+        constraints: Any = None,
+        descent: str = "auto",
+        max_iter: int = 20,
+        tol: Any = "auto",
+        max_samples: Any = "auto",
+        cv: Any = None,
+        n_components: int | None = None,
+        n_landmarks: Any = "auto",
+        scale: bool = True,
+        svr_solver: Any = "auto",
+        metric_solver: Any = "auto",
+        solver_options: SolverOptions = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_estimators, self.class_weight, self.kernel = n_estimators, class_weight, kernel
+        self.C, self.views, self.outliers = C, views, outliers
+        self.penalty, self.alpha, self.constraints = penalty, alpha, constraints
+        self.descent, self.max_iter, self.tol = descent, max_iter, tol
+        self.max_samples, self.cv, self.n_components = max_samples, cv, n_components
+        self.n_landmarks, self.scale, self.solver_options = n_landmarks, scale, solver_options
+        self.svr_solver, self.metric_solver = svr_solver, metric_solver
+        self.n_jobs, self.verbose, self.time_limit = n_jobs, verbose, time_limit
+        self.warm_start, self.random_state = warm_start, random_state
+
+    def _regresses(self) -> bool:
+        return False
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Rows of zero weight are dropped. ``X_val`` replaces every member's validation rows."""
+        rows = inputs.read(self, X, reset=True, least=2)
+        labels = _labels(self, y, inputs.count(rows), "y")
+        weights = self._weights(labels, inputs.row_weights(sample_weight, len(labels)))
+        self.classes_ = np.unique(labels if weights is None else labels[weights > 0])
+        if len(self.classes_) < 2:
+            raise InputError(f"y has only one class, {self.classes_[0]}. Give two or more.")
+        if inputs.has_validation(X_val, y_val):
+            y_val = self._marks(_labels(self, y_val, len(y_val), "y_val"))
+        given = self._given(rows, self._marks(labels), labels, groups, weights)
+        held = self._fit(rows, given, groups, (X_val, y_val))[0].predictors[0].held_out  # type: ignore[attr-defined]
+        scores, marks = self._as_answers(held.predicted), self._as_answers(held.y)
+        self._calibration = Calibration.fit(scores, marks, held.weights)
+        return self
+
+    def _weights(self, labels: Array, weights: Array | None) -> Array | None:
+        if self.class_weight is None:
+            return weights
+        classes, codes = np.unique(labels, return_inverse=True)
+        totals = np.bincount(codes, weights)
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            by_class = totals.mean() / (totals + (totals == 0))
+        else:
+            try:
+                by_class = compute_class_weight(self.class_weight, classes=classes, y=labels)
+            except ValueError as error:
+                raise InputError(f"class_weight does not suit y: {error}") from error
+        return inputs.row_weights(by_class[codes] * (1 if weights is None else weights), len(codes))
+
+    def _marks(self, labels: Array) -> Array:
+        """Two classes need only the second's."""
+        marks = (labels[:, None] == self.classes_) * 1.0
+        return marks[:, 1] if len(self.classes_) == 2 else marks
+
+    def _as_answers(self, targets: Array) -> Array:
+        return np.hstack([1 - targets, targets]) if len(self.classes_) == 2 else targets
+
+    def _answers(self, X: Array) -> Array:
+        return self._calibration(self._as_answers(self._outputs(X)))
+
+    def predict_proba(self, X: Any) -> Array:
+        """With a column for each of ``classes_``."""
+        X = inputs.new_rows(self, X)
+        return self._recalled(X, self._answers(X))
+
+    def decision_function(self, X: Any) -> Array:
+        """The log odds of the second class; with more than two, each one's log probability."""
+        logs = np.log(self.predict_proba(X).clip(1e-300))
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+def _labels(estimator: MetricSVC, y: Any, n_rows: int, name: str) -> Array:
+    labels = inputs.labels(estimator, y, n_rows, name)
+    label_codes(labels, name=name)  # It names a missing label's row.
+    if labels.dtype.kind == "O" and len(set(map(type, labels))) > 1:
+        raise InputError(f"{name} mixes types of label. Make them all text or all integers.")
+    if labels.dtype.kind == "O" and not isinstance(labels[0], str):
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise InputError(f"{name} has an infinite label. Drop those rows.")
+    try:
+        check_classification_targets(labels)
+    except ValueError as error:
+        raise InputError(f"{error} For a number, use MetricSVR.") from error
+    return labels

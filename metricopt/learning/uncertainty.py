@@ -1,0 +1,127 @@
+"""How large a row's error will be: the noise around it, times its distance from the data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from metricopt._support.checks import Array
+from metricopt._support.limits import row_blocks
+from metricopt.data.layout import Layout
+from metricopt.geometry.landmarks import Expansion
+from metricopt.geometry.views import Ranks
+from metricopt.learning.blending import HeldOut
+from metricopt.learning.descent import Limits
+from metricopt.learning.final_fit import FittedSVR, fit_svr
+from metricopt.learning.ridge import TINY, Ridge
+from metricopt.learning.solver_choice import fastest
+from metricopt.learning.training import Training, at_most
+from metricopt.learning.view_fit import ViewLearner
+
+_ROWS = 1000
+_FEWEST = 40  # Residuals, to learn from how the noise varies.
+_MOST_FEATURES = 400
+_SOFTNESS = 0.3  # Added to a residual's size before its logarithm, as a share of the mean size.
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """The standard deviation of a Gaussian process on these rows, over that of its noise."""
+
+    svr: FittedSVR
+    rows: Array
+
+    @classmethod
+    def of(cls, svr: FittedSVR, data: Training) -> "Novelty":
+        return cls(svr, np.asarray(data.sample(_ROWS).X, dtype=float))
+
+    @cached_property
+    def _parts(self) -> tuple[Expansion, Ridge, float]:
+        kernel = self.svr.kernel
+        expansion = Expansion(kernel, kernel.embedding(self.svr.A), self.rows)
+        K = kernel(expansion.embedded)
+        return expansion, Ridge.of_kernel(K, self.svr.C), float(K[0, 0])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"svr": self.svr, "rows": self.rows}
+
+    def __call__(self, X: Array) -> Array:
+        expansion, ridge, own = self._parts
+        blocks = row_blocks(len(X), len(self.rows))
+        variances = np.concatenate([ridge.variances(expansion.gram(X[b]), own) for b in blocks])
+        return np.sqrt(1 + self.svr.C * variances)
+
+    def held_out(self, held: HeldOut) -> Array:
+        """As those rows would have it, had they been new."""
+        folds, X = held.folds, held.folds.data.X
+        if not folds.leaves_out:
+            rng = folds.data.rng(13)
+            parts = [(at_most(train, _ROWS, rng), test) for train, test in folds.splits]
+            return folds.joined([replace(self, rows=X[train])(X[test]) for train, test in parts])
+        own = at_most(np.arange(len(X)), _ROWS, folds.data.rng(4))
+        found, known = np.empty(len(held.X)), np.isin(folds.rows, own)
+        left_out = np.sqrt(self.svr.C / self._parts[1].precisions())
+        found[known] = left_out[np.searchsorted(own, folds.rows[known])]
+        if not known.all():
+            found[~known] = self(held.X[~known])
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """``noise`` predicts the log of an error's size from a row and its prediction.
+
+    ``scores`` are held-out errors over their standard deviations, sorted, for each target.
+    """
+
+    novelty: Novelty
+    noise: list[FittedSVR]
+    scales: Array
+    scores: Array
+
+    @classmethod
+    def fit(cls, svr: FittedSVR, held: HeldOut, data: Training, layout: Layout) -> "Uncertainty":
+        novelty = Novelty.of(svr, data)
+        sizes = np.abs(held.y - held.predicted) / novelty.held_out(held)[:, None]
+        unit = sizes.mean(axis=0) + TINY
+        noise, logs = _noise(np.log(sizes / unit + _SOFTNESS), held, data, layout)
+        scores = sizes / unit / np.exp(logs)
+        # A residual counts as often as its row, so that weights of zero and near zero agree.
+        shares = np.cumsum(held.weights) / held.weights.sum()
+        scores = scores[np.searchsorted(shares, (np.arange(len(shares)) + 0.5) / len(shares))]
+        deviation = np.sqrt((scores**2).mean(axis=0)) + TINY
+        return cls(novelty, noise, unit * deviation, np.sort(scores / deviation, axis=0))
+
+    def deviations(self, X: Array, predicted: Array) -> Array:
+        logs = np.zeros(predicted.shape)
+        for svr in self.noise:
+            known = np.hstack([X, predicted])[:, -len(svr.A) :]
+            # Beyond the data nothing is known of the noise, so the trend stops at its edge.
+            known = known.clip(svr.rows.min(axis=0), svr.rows.max(axis=0))
+            logs += svr.predict(known).reshape(logs.shape) / len(self.noise)
+        return self.scales * np.exp(logs) * self.novelty(X)[:, None]
+
+
+def _noise(
+    logs: Array, held: HeldOut, data: Training, layout: Layout
+) -> tuple[list[FittedSVR], Array]:
+    """Two SVRs, each with a kernel from half the rows; and their predictions for the other half."""
+    n, count = logs.shape
+    known, ties = held.predicted, np.arange(count)
+    if held.X.shape[1] <= _MOST_FEATURES:
+        known, ties = np.hstack([held.X, known]), np.r_[layout.ties + count, ties]
+    if n < _FEWEST or data.deadline.passed or not np.ptp(known, axis=0).any() or not np.ptp(logs):
+        return [], np.zeros(logs.shape)
+    learner = ViewLearner.of(Ranks.of(known), known, Layout(ties, ties, ties >= 0))
+    # Noise usually follows the size of the prediction, so that starts with half the distance.
+    own = ties[learner.view.sources] < count
+    learner = replace(learner, start=learner.start * np.where(own, learner.ties.max() + 1, 1) / 2)
+    rows = Training(known, logs, seed=data.seed, solvers=data.solvers)
+    svrs, found, order = [], np.empty(logs.shape), data.rng(14).permutation(n)
+    for half, other in ((order[::2], order[1::2]), (order[1::2], order[::2])):
+        fit = learner.fit(rows.subset(half[:500]), Limits(8, 1 / n, data.deadline), held_out=0.0)
+        A, solver = np.zeros((len(ties),) * 2), fastest(data.solvers.svr)
+        svr = fit_svr(known, logs, A, fit.kernel, fit.C, 0.0, solver=solver, leave_out=n)
+        found[other] = (logs - svr.residuals)[other]
+        svrs.append(svr)
+    return svrs, found

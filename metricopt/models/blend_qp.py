@@ -1,0 +1,86 @@
+"""The convex combination of predictors that errs least on held-out rows."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metricopt._support import checks
+from metricopt._support.checks import Array
+from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.simplex import certify_blend
+from metricopt.forms.compiled import Outcome
+from metricopt.forms.program import Answer
+from metricopt.models.as_written import given
+from metricopt.models.model import Model
+from metricopt.models.solution import Solution
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class BlendSolution(Solution):
+    weights: Array
+    keywords = ("weights",)
+
+
+class BlendQP(Model[BlendSolution]):
+    """minimise  mean((R w)^2) + ridge |w|^2  subject to  w >= 0,  sum(w) = 1.
+
+    ``certify`` takes ``weights``.
+
+    Parameters
+    ----------
+    residuals : array of shape (n_samples, n_predictors)
+        R: each predictor's errors on rows that it never saw.
+    ridge : float >= 0
+        The pull towards equal weights, in the units of R squared.
+
+    Examples
+    --------
+    >>> solution = BlendQP([[1.0, -3.0], [-1.0, 3.0]]).solve()
+    >>> solution.weights.round(3), solution.certificate.proven
+    (array([0.75, 0.25]), True)
+
+    References
+    ----------
+    Breiman, "Stacked regressions".
+    """
+
+    residuals: Array
+    ridge: float
+    default_solver, default_tol, is_small = "CLARABEL", 1e-6, True
+
+    def __init__(self, residuals: ArrayLike, ridge: float = 0.0) -> None:
+        R = checks.array(residuals, "residuals", (None, None))
+        super().__init__(residuals=R, ridge=checks.number(ridge, "ridge", zero=True))
+        self._rows = np.vstack([R / len(R) ** 0.5, self.ridge**0.5 * np.eye(R.shape[1])])
+        self._sizes = np.linalg.norm(self._rows, axis=0)
+        # The solver's variables are each predictor's weight times its size, over the least size.
+        least = self._sizes[self._sizes > 0].min(initial=np.inf)
+        self._units = np.where(self._sizes > 0, least / self._sizes.clip(1e-300), 1.0)
+
+    def state(self) -> cp.Problem:
+        k = len(self._sizes)
+        scaled, root = cp.Variable(k, name="scaled"), cp.Parameter((k, k), name="root")
+        total = cp.Parameter(k, name="units") @ scaled
+        return cp.Problem(cp.Minimize(cp.sum_squares(root @ scaled)), [scaled >= 0, total == 1])
+
+    def load(self, problem: cp.Problem) -> None:
+        problem.param_dict["root"].value = np.linalg.qr(self._rows / self._sizes.clip(1e-300), "r")
+        problem.param_dict["units"].value = self._units
+
+    def read(self, outcome: Outcome) -> Answer:
+        if not self._sizes.all():  # No solver lands exactly on a predictor that never errs.
+            return {"weights": (self._sizes == 0) / np.sum(self._sizes == 0)}
+        weights = (self.compiler().problem.var_dict["scaled"].value * self._units).clip(0)
+        return {"weights": weights / (weights.sum() or 1.0)}
+
+    def judge(self, tol: float, weights: ArrayLike | None = None) -> BlendSolution:  # type: ignore[override]
+        weights = given(weights, "weights", self._sizes.shape)
+        if not np.isfinite(weights).all():
+            return BlendSolution(weights=weights, certificate=Certificate.of_non_finite(tol))
+        return BlendSolution(weights=weights, certificate=certify_blend(self._rows, weights, tol))
+
+    def signature(self) -> Hashable:
+        return len(self._sizes)
