@@ -18,7 +18,7 @@ from metricopt.estimators.base import all_or_nothing, keep_svr
 from metricopt.estimators.supervised import KINDS
 from metricopt.estimators.table_model import MEMBER_ROWS, TableModel
 from metricopt.estimators.table_rows import TableRows
-from metricopt.learning.blending import Blend
+from metricopt.learning.blend import Blend
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.orchestrator import Ensemble
 from metricopt.learning.solver_choice import SolverOptions

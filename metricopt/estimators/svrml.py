@@ -25,6 +25,7 @@ from metricopt.learning.validation_loss import ValidationLoss
 
 MEMBER_ROWS = (1000, 2000)  # The most rows that a descent trains and validates on.
 LEARNING_RATES = (0.3, 3.0, 30.0)
+_FEWEST_TO_SPLIT = 6  # Half of fewer rows may not vary at all, and the penalty then erases A.
 
 
 class SVRML(Regressor, LearnedMetric, Estimator):
@@ -56,6 +57,7 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         For the outer loop, which stops when the cost changes by at most ``tol``.
     validation_fraction : float
         Held out unless ``X_val`` is given. With ``cv`` or ``groups``, the last split is used.
+        Five rows or fewer all serve on both sides.
     scale : bool
         Features to [0, 1] and the target to unit variance, as the start A = I needs.
     svr_solver, metric_solver
@@ -110,7 +112,14 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         self.solver_options = solver_options
 
     def fit(
-        self, X: Any, y: Any, *, groups: Any = None, X_val: Any = None, y_val: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """A weight multiplies C and the row's validation error. Rows of zero weight are dropped."""
         deadline = Deadline.after(self.time_limit)
@@ -124,7 +133,9 @@ class SVRML(Regressor, LearnedMetric, Estimator):
         data, n = replace(data, deadline=deadline, solvers=read_solvers(self)), len(data.y)
         size = int(np.clip(round((1 - share) * n), 1, n - 1))
         method = self._algorithm(data)
-        if held_out is None:
+        if held_out is None and n < _FEWEST_TO_SPLIT:
+            rows = data.divided(np.arange(n), np.arange(n))
+        elif held_out is None:
             train, validation = Sampler("disjoint", size, MEMBER_ROWS).draw(data, 0)
             rows = data.divided(train, validation)
         else:
@@ -175,7 +186,11 @@ class Algorithm1:
             (data.X, data.y, data.X_val, data.y_val),
             svr_solver(data.solvers.svr, len(data.y)),
         )
-        options = {"kernel": setup.kernel, "sample_weight": data.weights, "weight_val": data.weights_val}
+        options = {
+            "kernel": setup.kernel,
+            "sample_weight": data.weights,
+            "weight_val": data.weights_val,
+        }
         loss = ValidationLoss(*rows, setup.C, setup.epsilon, solver=solver, **options)
         return setup.descend(loss, data)
 

@@ -22,7 +22,8 @@ from metricopt.estimators.table_rows import TableRows
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.landmarks import Expansion
 from metricopt.geometry.psd import factor
-from metricopt.learning.blending import METRIC, Blend, Blender
+from metricopt.learning.blend import METRIC, Blend
+from metricopt.learning.blending import Blender
 from metricopt.learning.copies import Memory
 from metricopt.learning.final_fit import landmark_count
 from metricopt.learning.finishing import SearchedSVR, ShapedSVR
@@ -39,7 +40,7 @@ from metricopt.learning.view_fit import VIEWS, ViewLearner, view_learners
 from metricopt.learning.warp import Warps
 from metricopt.solvers.policy import is_auto
 
-MEMBER_ROWS = (400, 2000)
+MEMBER_ROWS = (280, 2000)
 _KEPT_ROWS = 100_000  # The most training rows that a model holds, for `kneighbors`.
 
 

@@ -182,3 +182,8 @@ def scatter(X: Array, Z: Array, W: Array, a: Array, b: Array) -> Array:
     right = W @ np.column_stack([b[:, None] * Z, b])
     cross = (X.T * a) @ right[:, :-1]
     return (X.T * (a * right[:, -1])) @ X + (Z.T * (b * (a @ W))) @ Z - cross - cross.T
+
+
+def spreads(X: Array, W: Array) -> Array:
+    """For each feature, the sum over i, j of W[i, j] (x_i - x_j)^2. Centre X first."""
+    return (W.sum(axis=0) + W.sum(axis=1)) @ (X * X) - 2 * np.einsum("ij,ij->j", W @ X, X)

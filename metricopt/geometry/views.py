@@ -58,7 +58,7 @@ class Steps:
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
-    """Each feature bent towards a normal distribution, and straight beyond its range."""
+    """Each feature bent towards a normal distribution, and flat beyond its range."""
 
     sources: Array
     knots: Array
@@ -88,8 +88,7 @@ class Ranks:
             at, scores = (
                 each[slice(*self.starts[j : j + 2])] for each in (self.knots, self.scores)
             )
-            beyond = (values - values.clip(at[0], at[-1])) / (at[-1] - at[0])
-            bent[j] = np.interp(values, at, scores) + beyond
+            bent[j] = np.interp(values, at, scores)
         return bent.T
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.geometry.kernels import Kernel, scatter
+from metricopt.geometry.kernels import Kernel, scatter, spreads
+from metricopt.learning.cells import root
 from metricopt.learning.criteria import Evidence, SplitError
 from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training
@@ -34,8 +35,19 @@ class Block:
         return cls(data.X - data.X.mean(axis=0), data.y - data.y.mean(axis=0), criterion)
 
 
+def mapped(X: Array, L: Array) -> Array:
+    """X L', where a vector L stands for a diagonal matrix."""
+    return X @ L.T if L.ndim == 2 else X[:, L != 0] * L[L != 0]
+
+
+def thin_factor(A: Array) -> Array:
+    """For `mapped`."""
+    diagonal = np.diag(A)
+    return np.sqrt(diagonal) if np.count_nonzero(A) == np.count_nonzero(diagonal) else root(A)
+
+
 class BlockLoss:
-    """The geometric mean of the blocks' errors."""
+    """The geometric mean of the blocks' errors. For a vector L, the gradient is the diagonal."""
 
     def __init__(self, blocks: list[Block], kernel: Kernel) -> None:
         self._blocks, self._kernel = blocks, kernel
@@ -44,20 +56,20 @@ class BlockLoss:
     def log_value(self, L: Array, C: float) -> float:
         """Without the gradient, at a third of the cost."""
         return sum(
-            len(b.y) / self.n_rows * b.criterion(self._kernel(b.X @ L.T), b.y, C, False).value
+            len(b.y) / self.n_rows * b.criterion(self._kernel(mapped(b.X, L)), b.y, C, False).value
             for b in self._blocks
         )
 
     def slope(self, L: Array, C: float) -> Slope:
-        value, gradient, by_C = 0.0, np.zeros((L.shape[1],) * 2), 0.0
+        value, gradient, by_C = 0.0, np.zeros(L.shape[-1:] * L.ndim), 0.0
         solutions = []
         for block in self._blocks:
-            K, P = self._kernel.evaluate(block.X @ L.T, None, slopes=True)
+            K, P = self._kernel.evaluate(mapped(X := block.X, L), None, slopes=True)
             part, W, by_log_C, solution = block.criterion(K, block.y, C)
             solutions.append(solution)
             share, ones = len(block.y) / self.n_rows, np.ones(len(block.y))
             value, by_C = value + share * part, by_C + share * by_log_C
             W *= P
-            gradient -= share * scatter(block.X, block.X, W, ones, ones)
+            gradient -= share * (scatter(X, X, W, ones, ones) if L.ndim == 2 else spreads(X, W))
         error, worst = float(np.exp(value)), max(solutions, key=lambda each: each.certificate.worst)
         return Slope(error, error * gradient, error * by_C, worst.certificate, worst.solver)

@@ -6,8 +6,8 @@ from metricopt._support.checks import Array
 from metricopt.learning.training import Training
 
 POOL_ROWS = 20_000  # The most rows that cells are cut from.
-ONE_CELL_ROWS = 1000
-CELL_ROWS, MAX_CELLS = 160, 64  # Many small cells cover the data better than a few large ones.
+ONE_CELL_ROWS = 500
+CELL_ROWS, MAX_CELLS = 220, 48  # Many small cells cover the data better than a few large ones.
 
 
 def pool(data: Training) -> Training:

@@ -118,8 +118,11 @@ class ShapedSVR:
         if len(blocks) > 1 and self.setup.descent == "lbfgs":
             # With more rows, fine detail along some directions becomes worth resolving.
             loss = BlockLoss([replace(block, X=block.X @ L.T) for block in blocks], self.shapes)
+            ties = self.setup.layout.ties[np.diag(A) > 0]
             freedom = "full" if 1 < len(L) <= MIXED_FEATURES else "diagonal"
-            run = quasi_newton(loss, np.ones(len(L)), C, limits, freedom, learn_C=learn_C)
+            run = quasi_newton(
+                loss, np.ones(len(L)), C, limits, freedom, learn_C=learn_C, ties=ties
+            )
             L, C = factor(run.A) @ L, run.C
             A = L.T @ L
         kernel, C = fit_kernel(blocks, L, self.shapes, C, limits, learn_C=learn_C)

@@ -9,7 +9,7 @@ from metricopt._support.checks import Array
 from metricopt._support.parallel import one_blas_thread
 from metricopt.learning import selection
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.block_loss import Block, BlockLoss, thin_factor
 from metricopt.learning.cells import ONE_CELL_ROWS, cells, pool, root
 from metricopt.learning.levels import WIDE, Member
 from metricopt.learning.orchestrator import Aggregate
@@ -62,12 +62,12 @@ class MeanAtBestLevel:
             # An effect too faint for a member's rows may be plain on these.
             before = sum(np.diag(member.named["weighted"].run.A) for member in members)
             A = A + 0.1 * np.trace(A) * np.diag(before * (np.diag(A) == 0)) / np.sum(before)
-        L = root(A)
+        found, L = cells(data, root(A)), thin_factor(A)
         if selected:  # What only some members chose was often chosen for its luck.
             unanimous = np.all([np.diag(member.level.run.A) > 0 for member in members], axis=0)
-            loss = selection.judge(cells(data, L), kernel)
+            loss = selection.judge(found, kernel)
             prices = 2 * selection.price(self.setup.start) * ~unanimous
         else:
-            loss, prices = BlockLoss([*map(Block.of, cells(data, L))], kernel), np.ones(len(A))
+            loss, prices = BlockLoss([*map(Block.of, found)], kernel), np.ones(len(A))
         kept = selection.prune(loss, L, C, prices, data.deadline, self.setup.layout)[0]
         return A * np.outer(kept, kept)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metricopt._support.checks import Array
-from metricopt.geometry.psd import factor
 from metricopt.learning import selection
 from metricopt.learning.algorithm import Setup
-from metricopt.learning.block_loss import Block, BlockLoss
+from metricopt.learning.block_loss import Block, BlockLoss, mapped, thin_factor
 from metricopt.learning.descent import Descent
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.ridge import Ridge
@@ -18,8 +17,8 @@ from metricopt.learning.training import Training
 from metricopt.learning.view_fit import ViewFit, ViewLearner
 from metricopt.learning.warp import Warps
 
-VIEW_ROWS = 300
-WIDE = 64  # With more features than this, selection works forwards.
+_VIEW_STEPS = 8
+WIDE = 90  # With more features than this, selection works forwards.
 MIXED_FEATURES = 40  # With more than this, a full matrix has too many entries to learn.
 
 
@@ -58,12 +57,12 @@ class _Ladder:
         return quasi_newton(loss, start, C, self.limits, freedom, learn_C=learn_C, ties=ties)
 
     def ridge(self, L: Array, C: float) -> Ridge:
-        K = self.setup.kernel(self.share.X @ L.T)
+        K = self.setup.kernel(mapped(self.share.X, L))
         return Ridge.trial(K, self.share.y, C, fastest(self.share.solvers.svr), self.share.weights)
 
     def level(self, freedom: str, selected: bool, run: Descent) -> Level:
-        share, L = self.share, factor(run.A)
-        across = self.setup.kernel(share.X_val @ L.T, share.X @ L.T)
+        share, L = self.share, thin_factor(run.A)
+        across = self.setup.kernel(mapped(share.X_val, L), mapped(share.X, L))
         residuals = self.ridge(L, run.C).residuals(across, share.y_val)
         if share.weights_val is not None:
             residuals = (residuals.T * np.sqrt(share.weights_val)).T
@@ -71,7 +70,7 @@ class _Ladder:
 
     def prune(self, run: Descent) -> tuple[Array, float]:
         price = selection.price(self.setup.start)
-        L = selection.diagonal_factor(np.diag(run.A))
+        L = np.sqrt(np.diag(run.A))
         kept, C = selection.prune(
             self.judge, L, run.C, price, self.share.deadline, self.setup.layout
         )
@@ -83,9 +82,9 @@ class _Ladder:
         weights, C = np.zeros(len(start)), 10.0 if self.setup.learn_C else self.setup.C
         tried, columns = start == 0, self.setup.layout.columns
         for _ in range(6):
-            L = selection.diagonal_factor(weights)
+            L = np.sqrt(weights)
             residuals = self.ridge(L, C).leave_one_out()
-            gradient = np.diag(self.judge.slope(L, C).gradient)
+            gradient = self.judge.slope(L, C).gradient
             new = selection.candidates(X, residuals, gradient, tried | (weights > 0), 10)
             new = np.flatnonzero(np.isin(columns, columns[new]) & ~tried & (weights == 0))
             trial = weights.copy()
@@ -183,9 +182,10 @@ class Climbers:
 
     def fit_member(self, data: Training) -> Member:
         levels = climb(self.setup, self.isotropic, self.scaler.scaled(data))
-        rows = data.sample(VIEW_ROWS)
-        rows = replace(rows, y=self.warps(rows.y.reshape(len(rows.y), -1)))
-        limits = replace(self.setup.limits(data.deadline), max_iter=min(self.setup.max_iter, 10))
+        rows = replace(data, y=self.warps(data.y.reshape(len(data.y), -1)))
+        limits = replace(
+            self.setup.limits(data.deadline), max_iter=min(self.setup.max_iter, _VIEW_STEPS)
+        )
         views = {
             name: learner.fit(rows, limits)
             for name, learner in self.views.items()

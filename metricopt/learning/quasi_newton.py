@@ -19,6 +19,10 @@ class Prior:
     mixing: float = 6.0
 
 
+def _matrix(L: Array) -> Array:
+    return L.T @ L if L.ndim == 2 else np.diag(L * L)
+
+
 def quasi_newton(
     loss: Loss,
     start: Array,
@@ -51,16 +55,20 @@ def quasi_newton(
         # x holds log C, a common log-scale, then the features' own, then B.
         p = base + min(x[1], 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
         mixing = x[2 + sizes[0] :]
-        B = mixing.reshape(d, d) * off_diagonal if sizes[1] else 0
-        L = np.zeros((d, len(start)))
-        L[:, live] = (identity + B) * np.exp(p)
         cost_C = float(np.exp(x[0])) if learn_C else C
+        L = np.zeros((d, len(start)) if freedom == "full" else len(start))
+        L[..., live] = np.exp(p)
+        if freedom == "full":
+            L[:, live] *= identity + mixing.reshape(d, d) * off_diagonal
         slope = loss.slope(L, cost_C)
         value = slope.value + trace_weight * np.vdot(L, L) + 1e-100
-        G = 2 * (L @ slope.gradient + trace_weight * L)[:, live] / value
+        pulled = L @ slope.gradient if freedom == "full" else L * slope.gradient
+        G = 2 * (pulled + trace_weight * L)[..., live] / value
         spread = p - shares @ p / max(own, 1)
-        by_p = (G * L[:, live]).sum(axis=0) + 2 * prior.scales / n * shares * spread
-        by_B = (G * np.exp(p) * off_diagonal).ravel()[: sizes[1]] + 2 * prior.mixing / n * mixing
+        by_p = np.atleast_2d(G * L[..., live]).sum(axis=0) + 2 * prior.scales / n * shares * spread
+        by_B = 2 * prior.mixing / n * mixing
+        if freedom == "full":
+            by_B += (G * np.exp(p) * off_diagonal).ravel()
         by_C = learn_C * slope.log_C_gradient / value
         gradient = np.concatenate([[by_C, by_p.sum()], np.bincount(tie, by_p)[: sizes[0]], by_B])
         charge = (prior.scales * shares @ spread**2 + prior.mixing * mixing @ mixing) / n
@@ -68,13 +76,13 @@ def quasi_newton(
         step = Step(cost, slope.value, norm, np.nan, cost_C, slope.certificate, None)
         seen[x.tobytes()], run.svr_solver = (L, step), slope.solver
         if not run.history:
-            run.record(L.T @ L, step)
+            run.record(_matrix(L), step)
         return float(np.log(value) + charge), gradient
 
     def accept(x: Array) -> None:
         L, step = seen[x.tobytes()]
         seen.clear()
-        run.record(L.T @ L, step)
+        run.record(_matrix(L), step)
         recent = [each.cost for each in run.history[-3:]]
         if limits.deadline.passed:
             run.stop_reason = "time_limit"

@@ -53,7 +53,8 @@ def best_C(
 ) -> tuple[float, float]:
     """The smallest C of least mean squared held-out error, and that error.
 
-    A C at which the solver is not certified is passed over.
+    A C at which the solver is not certified is passed over. If the rows cannot tell any C from
+    another, the largest follows them.
     """
     tested = np.concatenate([test for _, test in splits]) if splits else np.arange(len(y))
     shares, errors = (
@@ -63,7 +64,8 @@ def best_C(
     for k, C in enumerate(grid if len(y) > 1 else ()):
         residuals, certified = held_out_residuals(K, y, C, splits, weights, solver)
         errors[k] = np.mean(shares * residuals.T**2) if certified else np.inf
-    best = int(np.argmax(errors <= errors.min() * (1 + 1e-9)))
+    tied = errors <= errors.min() * (1 + 1e-9)
+    best = -1 if tied.all() and errors[0] > 0 and np.isfinite(errors[0]) else int(np.argmax(tied))
     return float(grid[best]), float(errors[best])
 
 

@@ -9,6 +9,7 @@ from metricopt.geometry.kernels import Kernel
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.training import Training
 
+_PATIENCE = 4
 _NOISE = 3.0  # The variance that a unit of small weight adds, under the Matern kernel.
 
 
@@ -22,37 +23,32 @@ def price(start: Array) -> float:
     return float(np.log(max(int(np.count_nonzero(start)), 2)))
 
 
-def diagonal_factor(weights: Array) -> Array:
-    return np.diag(np.sqrt(weights))[weights > 0]
-
-
 def prune(
     loss: BlockLoss, L: Array, C: float, prices: Array | float, deadline: Deadline, layout: Layout
 ) -> tuple[Array, float]:
     """Which features to keep: those whose column's removal raises n * log(loss) by its price.
 
-    The smallest are tried first, and the largest always stays, as do those of no price. A useless
+    The smallest are tried first, in batches that double while they all go for one price, until
+    several in a row have stayed. The largest always stays, as do those of no price. A useless
     column can earn its place by acting as the noise, so its variance may move into 1 / C instead.
     """
-    weights = (L * L).sum(axis=0)
+    weights = (np.atleast_2d(L) ** 2).sum(axis=0)
     sizes = layout.by_column(weights / layout.pooled(np.ones(len(weights))))
-    kept, value, prices = weights > 0, loss.log_value(L, C), np.broadcast_to(prices, weights.shape)
-    for column in np.argsort(sizes, kind="stable")[:-1]:
-        features = np.flatnonzero((layout.columns == column) & kept)
-        if not len(features) or not prices[features].all() or deadline.passed:
-            continue
-        kept[features] = False
-        allowed, noisier = (
-            value + prices[features[0]] / loss.n_rows,
-            1 / (1 / C + _NOISE * sizes[column]),
-        )
-        trial = loss.log_value(L * kept, C), C
+    prices = layout.by_column(prices * (weights > 0)) / layout.by_column(weights > 0).clip(1)
+    waiting = [column for column in np.argsort(sizes, kind="stable")[:-1] if prices[column]]
+    kept, value, batch, stayed = weights > 0, loss.log_value(L, C), 1, 0
+    while waiting and stayed < _PATIENCE and not deadline.passed:
+        fewer = kept & ~np.isin(layout.columns, waiting[:batch])
+        noisier = 1 / (1 / C + _NOISE * sizes[waiting[:batch]].sum())
+        trial = loss.log_value(L * fewer, C), C
         if noisier < 0.9 * C and trial[0] < value + 0.5:
-            trial = min(trial, (loss.log_value(L * kept, noisier), noisier))
-        if trial[0] < allowed:
-            value, C = trial
+            trial = min(trial, (loss.log_value(L * fewer, noisier), noisier))
+        if trial[0] < value + prices[waiting[0]] / loss.n_rows:
+            (value, C), kept, waiting, batch, stayed = trial, fewer, waiting[batch:], 2 * batch, 0
+        elif min(batch, len(waiting)) > 1:
+            batch = 1
         else:
-            kept[features] = True
+            waiting, stayed = waiting[1:], stayed + 1
     return kept, C
 
 

@@ -10,7 +10,7 @@ from metricopt._support.limits import row_blocks
 from metricopt.data.layout import Layout
 from metricopt.geometry.landmarks import Expansion
 from metricopt.geometry.views import Ranks
-from metricopt.learning.blending import HeldOut
+from metricopt.learning.blend import HeldOut
 from metricopt.learning.descent import Limits
 from metricopt.learning.final_fit import FittedSVR, fit_svr
 from metricopt.learning.ridge import TINY, Ridge
@@ -18,10 +18,10 @@ from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training, at_most
 from metricopt.learning.view_fit import ViewLearner
 
-_ROWS = 1000
+_ROWS, _LEARNING_ROWS = 1000, 300
 _FEWEST = 40  # Residuals, to learn from how the noise varies.
 _MOST_FEATURES = 400
-_SOFTNESS = 0.3  # Added to a residual's size before its logarithm, as a share of the mean size.
+_SOFTNESS = 0.15  # Added to a residual's size before its logarithm, as a share of the mean size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,7 @@ class Uncertainty:
 
     novelty: Novelty
     noise: list[FittedSVR]
+    powers: Array
     scales: Array
     scores: Array
 
@@ -85,12 +86,13 @@ class Uncertainty:
         sizes = np.abs(held.y - held.predicted) / novelty.held_out(held)[:, None]
         unit = sizes.mean(axis=0) + TINY
         noise, logs = _noise(np.log(sizes / unit + _SOFTNESS), held, data, layout)
-        scores = sizes / unit / np.exp(logs)
+        powers = np.array([_best_power(*each) for each in zip(sizes.T, logs.T, strict=True)])
+        scores = sizes / unit / np.exp(powers * logs)
         # A residual counts as often as its row, so that weights of zero and near zero agree.
         shares = np.cumsum(held.weights) / held.weights.sum()
         scores = scores[np.searchsorted(shares, (np.arange(len(shares)) + 0.5) / len(shares))]
         deviation = np.sqrt((scores**2).mean(axis=0)) + TINY
-        return cls(novelty, noise, unit * deviation, np.sort(scores / deviation, axis=0))
+        return cls(novelty, noise, powers, unit * deviation, np.sort(scores / deviation, axis=0))
 
     def deviations(self, X: Array, predicted: Array) -> Array:
         logs = np.zeros(predicted.shape)
@@ -99,7 +101,14 @@ class Uncertainty:
             # Beyond the data nothing is known of the noise, so the trend stops at its edge.
             known = known.clip(svr.rows.min(axis=0), svr.rows.max(axis=0))
             logs += svr.predict(known).reshape(logs.shape) / len(self.noise)
-        return self.scales * np.exp(logs) * self.novelty(X)[:, None]
+        return self.scales * np.exp(self.powers * logs) * self.novelty(X)[:, None]
+
+
+def _best_power(sizes: Array, logs: Array) -> float:
+    """Softening and smoothing flatten the logs. This restores them, by a Laplace likelihood."""
+    powers = np.linspace(0, 2, 21)
+    costs = [p * logs.mean() + np.log(np.mean(sizes * np.exp(-p * logs)) + TINY) for p in powers]
+    return float(powers[np.argmin(costs)])
 
 
 def _noise(
@@ -119,7 +128,9 @@ def _noise(
     rows = Training(known, logs, seed=data.seed, solvers=data.solvers)
     svrs, found, order = [], np.empty(logs.shape), data.rng(14).permutation(n)
     for half, other in ((order[::2], order[1::2]), (order[1::2], order[::2])):
-        fit = learner.fit(rows.subset(half[:500]), Limits(8, 1 / n, data.deadline), held_out=0.0)
+        fit = learner.fit(
+            rows.subset(half[:_LEARNING_ROWS]), Limits(8, 1 / n, data.deadline), held_out=0.0
+        )
         A, solver = np.zeros((len(ties),) * 2), fastest(data.solvers.svr)
         svr = fit_svr(known, logs, A, fit.kernel, fit.C, 0.0, solver=solver, leave_out=n)
         found[other] = (logs - svr.residuals)[other]

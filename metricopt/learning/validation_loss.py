@@ -90,7 +90,9 @@ class ValidationLoss:
         # At A = L'L.
         X, X_val, embedded = self._X, self._X_val, self._X @ L.T
         K, P = self._kernel.evaluate(embedded, None, slopes=True)
-        model = L2SVRDual(K, self._y, C, self._epsilon, sample_weight=self._weights, check_kernel=False)
+        model = L2SVRDual(
+            K, self._y, C, self._epsilon, sample_weight=self._weights, check_kernel=False
+        )
         model.workspace = self._workspace
         solution = solve_with(model, self._solver)
         beta = solution.beta

@@ -8,7 +8,7 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.data.layout import Layout
-from metricopt.geometry.kernels import Kernel, squared_euclidean
+from metricopt.geometry.kernels import Kernel, spreads, squared_euclidean
 from metricopt.geometry.views import Channels, Ranks, Steps, View, ViewKernel
 from metricopt.learning.block_loss import Block
 from metricopt.learning.descent import Limits
@@ -158,5 +158,4 @@ def _slopes(fit: ViewFit, block: Block) -> tuple[float, float, Array, Array]:
         folded[:, : rows.stop - rows.start] /= 2
         by_shape += [np.vdot(folded, part) for part in values]
     W *= P
-    by_feature = np.einsum("ij,ij->j", W @ E, E) - W.sum(axis=1) @ (E * E)
-    return value, by_C, by_shape, by_feature
+    return value, by_C, by_shape, -spreads(E, W) / 2

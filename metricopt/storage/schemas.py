@@ -25,7 +25,7 @@ from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import Kernel, KernelSum
 from metricopt.geometry.metric import Metric
 from metricopt.geometry.views import Channels, Ranks, Steps, ViewKernel
-from metricopt.learning.blending import Blend, ViewSVR
+from metricopt.learning.blend import Blend, ViewSVR
 from metricopt.learning.calibration import Calibration
 from metricopt.learning.copies import Memory
 from metricopt.learning.descent import Descent, Step
@@ -247,8 +247,8 @@ PARTS = (
     Schema("warps", Warps, _same("warps", "centres", "scales")),
     Schema("memory", Memory, _same("keys", "means", "agreement")),
     Schema("novelty", Novelty, _same("svr", "rows")),
-    Schema("uncertainty", Uncertainty, _same("novelty", "noise", "scales", "scores")),
-    Schema("calibration", Calibration, _same("slope", "offsets")),
+    Schema("uncertainty", Uncertainty, _same("novelty", "noise", "powers", "scales", "scores")),
+    Schema("calibration", Calibration, _same("slopes", "offsets")),
     Schema(
         "step",
         Step,
