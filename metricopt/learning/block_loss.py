@@ -1,6 +1,6 @@
 """A criterion as a loss on the metric, over one or more blocks of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from metricopt.learning.solver_choice import fastest
 from metricopt.learning.training import Training
 from metricopt.learning.validation_loss import Slope
 
+_SQUARES = 10.0  # So soft an |r| is nearly a square.
 HELD_OUT = 0.55  # The share of leave-one-out error in the criterion; the rest is evidence.
 
 
@@ -32,6 +33,9 @@ class Block:
             criterion = SplitError(solver, data.splits, data.weights)
         else:
             criterion = Evidence(solver, held_out, data.weights)
+            if len(np.unique(data.y if data.y.ndim == 1 else data.y[:, 0])) <= 2:
+                # The mean |residual| of marks is least at the likelier class, not at its chance.
+                criterion = replace(criterion, softness=_SQUARES)
         return cls(data.X - data.X.mean(axis=0), data.y - data.y.mean(axis=0), criterion)
 
 

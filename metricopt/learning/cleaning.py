@@ -48,7 +48,7 @@ class Cleaned:
         with one_blas_thread():
             if pilot := targets and Pilot.of(replace(data, y=y, weights=weights), layout):
                 wild = pilot.wild_rows(doubtful) if cells else wild
-                warps = pilot.warps(wild)
+                warps = pilot.warps(wild, y[~wild])
         kept = np.flatnonzero(~wild)
         return cls(
             data.subset(kept) if wild.any() else data,

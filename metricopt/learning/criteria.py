@@ -37,6 +37,7 @@ class Evidence:
     solver: object
     held_out: float
     weights: Array | None = None
+    softness: float = _SOFT
 
     def __call__(self, K: Array, y: Array, C: float, slopes: bool = True) -> Score:
         ridge, held_out = Ridge.trial(K, y, C, self.solver, self.weights), self.held_out
@@ -47,7 +48,7 @@ class Evidence:
         if held_out:
             r = ridge.leave_one_out().reshape(n, -1)
             squares = weights * (r * r).sum(axis=1)
-            sizes = np.sqrt(squares + _SOFT * squares.mean() + TINY)
+            sizes = np.sqrt(squares + self.softness * squares.mean() + TINY)
             value += held_out * 2 * float(np.log(sizes.mean()))
         if not slopes:
             return Score(value, np.empty(0), 0.0, ridge.solution)
@@ -55,7 +56,7 @@ class Evidence:
         u, W = (1 - held_out) / (2 * fit) * beta, (1 - held_out) / free * M
         if held_out:
             diagonal = np.maximum(M.diagonal(), TINY)
-            w = held_out * (1 / sizes + _SOFT * (1 / sizes).mean()) / (sizes.sum() * diagonal)
+            w = held_out * (1 / sizes + self.softness * (1 / sizes).mean()) / (sizes.sum() * diagonal)
             u += M @ (r * (w * weights)[:, None])
             M *= np.sqrt(2 * w * squares)
             W += M @ M.T

@@ -86,16 +86,12 @@ class Pilot:
     def _sample(self, excluded: Array, size: int) -> Array:
         return at_most(np.flatnonzero(~excluded), size, self.data.rng(10))
 
-    def warps(self, excluded: Array) -> Warps:
-        rows = self._sample(excluded, 2 * _PILOT_ROWS[0])
-        ridge, y = self._ridge(rows), self.data.y[~excluded]
-        found = (best_warp(each, ridge) for each in self.data.y[rows].T)
-        # The same logarithm, over the range of all the rows.
-        warps = tuple(
-            warp and replace(warp, high=float(each.max()))
-            for warp, each in zip(found, y.T, strict=True)
-        )
-        return Warps.of(warps, y)
+    def warps(self, excluded: Array, reach: Array) -> Warps:
+        """Chosen without the ``excluded`` rows, and logarithms as far as the targets ``reach``."""
+        rows, y = self._sample(excluded, 2 * _PILOT_ROWS[0]), self.data.y
+        ridge = self._ridge(rows)
+        found = zip((best_warp(each, ridge) for each in y[rows].T), reach.T, strict=True)
+        return Warps.of(tuple(warp and warp.reaching(each) for warp, each in found), y[~excluded])
 
     def _residuals(self, targets: Array, excluded: Array) -> Array:
         """Of every row, from a fit without it and without the excluded ones."""
@@ -111,22 +107,30 @@ class Pilot:
         return np.abs(residuals)
 
     def wild_rows(self, doubtful: Array) -> Array:
-        """A mask. A target must be wild both as it is and warped, so that skew is not dirt.
+        """A mask. A target must be far off both as it is and warped, so that skew is not dirt.
 
         Rows that are ``doubtful``, for a cell that was filled, stay only if they fit well.
         """
         y, count = self.data.y, self.data.y.shape[1]
-        excluded = _extremes(y, len(y) // 50 + 1)
-        plain = Warps.of((None,) * count, y[~excluded])
-        targets = np.hstack([plain(y), self.warps(excluded)(y)])
-        for _ in range(2):  # A wild row spoils its neighbours' residuals, until it is left out.
-            sizes = self._residuals(targets, excluded)
-            beyond = np.zeros(sizes.shape, bool)
-            for column, each in enumerate(sizes.T):
-                beyond[beyond_the_tail(each, 0.01), column] = True
-            beyond &= sizes > 1.5
-            excluded = (beyond[:, :count] & beyond[:, count:]).any(axis=1)
-            if not excluded.any():
+        ordinary = ~_extremes(y, len(y) // 50 + 1)
+        plain = Warps.of((None,) * count, y[ordinary])
+        targets = np.hstack([plain(y), self.warps(~ordinary, y)(y)])
+        # A wild row spoils its neighbours' residuals, so suspects are left out of the fit.
+        suspect = ~ordinary & _far(np.abs(targets[:, count:]), 3).any(axis=1)
+        for _ in range(3):
+            sizes = self._residuals(targets, suspect)
+            far = _far(sizes, 4) & (sizes > 1.5)
+            far = far[:, :count] & far[:, count:]
+            if not (far.any(axis=1) & ~suspect).any():
                 break
+            suspect |= far.any(axis=1)
+        wild = np.zeros(len(y), bool)
+        for column, each in enumerate(sizes.T):
+            rows = beyond_the_tail(each, 0.03)
+            wild[rows[far[rows, column % count]]] = True
         poor = (sizes > np.quantile(sizes, 0.8, axis=0))[:, count:].any(axis=1)
-        return excluded | doubtful & poor
+        return wild | doubtful & poor
+
+
+def _far(sizes: Array, times: float) -> Array:
+    return sizes > times * np.quantile(sizes, 0.85, axis=0)

@@ -1,6 +1,6 @@
 """A logarithm for a skewed target, chosen by likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,10 @@ _EVIDENCE = 10.0  # What a warp must gain, in twice the log likelihood.
 
 @dataclass(frozen=True)
 class Warp:
-    """log(1 + (y - low) / shift), and straight well outside the range from ``low`` to ``high``."""
+    """log(1 + (y - low) / shift), and straight well outside the range from ``low`` to ``high``.
+
+    For a tail to the left, ``low`` is the largest target, and ``shift`` is negative.
+    """
 
     low: float
     high: float
@@ -26,6 +29,10 @@ class Warp:
         u = (y - self.low) / self.shift
         inside = u.clip(*self._range)
         return np.log1p(inside) + (u - inside) / (1 + inside)
+
+    def reaching(self, y: Array) -> "Warp":
+        """The same logarithm, as far as the farthest of these."""
+        return replace(self, high=float(y.max() if self.shift > 0 else y.min()))
 
     def inverse(self, z: Array) -> Array:
         inside = z.clip(*np.log1p(self._range))
@@ -43,8 +50,8 @@ def best_warp(y: Array, ridge: Ridge) -> Warp | None:
         z = z - z.mean()
         return float(len(y) * np.log(max(z @ ridge.adjoint(z, 0.0), TINY)) - 2 * log_slopes.sum())
 
-    warps = [Warp(low, high, shift) for shift in shifts]
-    costs = [cost(warp(y), -np.log(y - low + warp.shift)) for warp in warps]
+    warps = [*(Warp(low, high, each) for each in shifts), *(Warp(high, low, -s) for s in shifts[:3])]
+    costs = [cost(warp(y), -np.log(np.abs(y - warp.low + warp.shift))) for warp in warps]
     return warps[np.argmin(costs)] if min(costs) < cost(y, 0 * y) - _EVIDENCE else None
 
 
@@ -77,7 +84,7 @@ class Warps:
         for j, warp in enumerate(self.warps):
             if warp:
                 actual, low = (
-                    weights @ (each[:, j] - warp.low + warp.shift) for each in (y, plain)
+                    weights @ ((each[:, j] - warp.low) / warp.shift + 1) for each in (y, plain)
                 )
                 shifts[j] = np.log(np.clip(actual / max(low, TINY), 0.5, 4)) / self.scales[j]
         return shifts

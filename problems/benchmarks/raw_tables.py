@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.stats import spearmanr
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
@@ -88,6 +90,96 @@ def meats(options):
     harness.show("RMSE on meats", found.drop(columns="k").mean().sort_index())
 
 
+def _spoiled(X, y, what, rng):
+    """1% of the targets, or one numeric cell in 1% of the rows, 10 to 1,000 deviations off."""
+    X, y = X.copy(), y.astype(float).copy()
+    numbers = [name for name in X.select_dtypes("number") if X[name].nunique() > 2]
+    X[numbers], spreads, spread = X[numbers].astype(float), X[numbers].std(), y.std()
+    for row in rng.choice(X.index, round(0.01 * len(X)), replace=False):
+        size = rng.choice([-1, 1]) * 10 ** rng.uniform(1, 3)
+        if what == "targets":
+            y.loc[row] += size * spread
+        else:
+            name = rng.choice(numbers)
+            X.loc[row, name] = X[name].median() + size * spreads[name]
+    return X, y
+
+
+def _interval_score(low, high, y):
+    return float(np.mean(high - low + 20 * (np.maximum(low - y, 0) + np.maximum(y - high, 0))))
+
+
+def _coverage(model, X, y):
+    """Rows covered and tested, in each fifth of the predictions."""
+    (low, high), order = model.predict_interval(X).T, np.argsort(model.predict(X), kind="stable")
+    fifths = np.array_split(((low <= y) & (y <= high))[order], 5)
+    return [[int(each.sum()), len(each)] for each in fifths]
+
+
+def _trust(name, k):
+    X, y, X_test, y_test = tables.split(name, k)
+    y_test, rng = y_test.to_numpy(), np.random.default_rng(k)
+
+    def fitted(X, y):
+        with warnings.catch_warnings(action="ignore"):
+            return mo.MetricSVR(random_state=0).fit(X, y)
+
+    model = fitted(X, y)
+    predicted = model.predict(X_test)
+    found = {"clean": harness.rmse(y_test, predicted), "set aside": len(model.wild_rows_)}
+    for what in ("targets", "cells"):
+        found[what] = harness.rmse(y_test, fitted(*_spoiled(X, y, what, rng)).predict(X_test))
+    # The best that one width can do: it is chosen on the test rows themselves.
+    width = np.quantile(np.abs(y_test - predicted), 0.9)
+    found["score"] = _interval_score(*model.predict_interval(X_test).T, y_test)
+    found["one width"] = _interval_score(predicted - width, predicted + width, y_test)
+    repeats = np.arange(len(X)).repeat(rng.integers(1, 6, len(X)))
+    found["fifths"] = _coverage(model, X_test, y_test)
+    found["repeated"] = _coverage(fitted(X.iloc[repeats], y.iloc[repeats]), X_test, y_test)
+    return found
+
+
+def trust(options):
+    cases = [{"name": name, "k": k} for name in tables.REGRESSION for k in SPLITS]
+    table = harness.run(options.out / "trust", _trust, cases)
+    means = table.drop(columns=["k", "fifths", "repeated"]).groupby("name", sort=False).mean()
+    ratios = means[["targets", "cells"]].div(means["clean"], axis=0)
+    ratios["interval score"] = means["score"] / means["one width"]
+    harness.show("Wild over clean; and the interval score over one width's", ratios)
+    harness.show("Geometric means", ratios.apply(harness.geometric_mean))
+    print(f"Clean rows set aside: {table['set aside'].sum()} in {len(table)} fits")
+    for label in ("fifths", "repeated"):
+        covered, tested = np.sum(table[label].tolist(), axis=0).T
+        print(f"Coverage by fifth, {label}: {(covered / tested).round(3)}")
+
+
+def _importances(data, name):
+    X, y, X_test, y_test = tables.split(name, 0, data)
+    classifies = name in CLASSES
+    with warnings.catch_warnings(action="ignore"):
+        kind = mo.MetricSVC if classifies else mo.MetricSVR
+        model, again = (kind(random_state=seed).fit(X, y) for seed in (0, 1))
+
+    def score(model, X, y):
+        return -(root_brier(model, X, y) if classifies else harness.rmse(y, model.predict(X)))
+
+    found = permutation_importance(model, X_test, y_test, scoring=score, random_state=0)
+    ours = model.feature_importances_
+    return {
+        "with permutation": spearmanr(ours, found.importances_mean)[0],
+        "across seeds": spearmanr(ours, again.feature_importances_)[0],
+    }
+
+
+def importances(options):
+    cases = [{"name": name} for name in NAMES]
+    table = harness.run(options.out / "importances", partial(_importances, options.data), cases)
+    table = table.set_index("name")
+    harness.show("Rank correlations", table)
+    harness.show("Medians", table.groupby(table.index.isin(CLASSES)).median())
+    harness.show("Medians of all", table.median())
+
+
 def all_diamonds(options):
     def in_own_process(method):
         return harness.in_new_process(measure, None, "diamonds", 0, method, 10**6)
@@ -97,7 +189,8 @@ def all_diamonds(options):
 
 
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "meats": meats, "diamonds": all_diamonds, "time": fit_time}
+    parts = {"accuracy": accuracy, "trust": trust, "importances": importances, "meats": meats}
+    parts |= {"diamonds": all_diamonds, "time": fit_time}
     options = harness.arguments(__doc__, parts=parts)
     with threadpool_limits(1):
         for part in options.only:
