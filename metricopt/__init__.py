@@ -23,10 +23,11 @@ from metricopt.errors import (
 )
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
-from metricopt.estimators.classic import ITML, LMNN, LSML, MMC, RCA, SCML, SDML
+from metricopt.estimators.classic import GMML, ITML, LMNN, LSML, MMC, RCA, SCML, SDML
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR
+from metricopt.estimators.local import LFDA, NCA
 from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
@@ -98,6 +99,7 @@ __all__ = [
     "Finisher",
     "FormSolver",
     "Frobenius",
+    "GMML",
     "Hinge",
     "ITML",
     "InfeasibleError",
@@ -110,6 +112,7 @@ __all__ = [
     "L1",
     "L2SVR",
     "L2SVRDual",
+    "LFDA",
     "LMNN",
     "LSML",
     "LandmarkSVR",
@@ -130,6 +133,7 @@ __all__ = [
     "MetricVariable",
     "Model",
     "Monitor",
+    "NCA",
     "NegLogDet",
     "NonConvexError",
     "Pairs",

@@ -14,6 +14,7 @@ from metricopt.estimators import first_metric, inputs
 from metricopt.estimators.base import Estimator
 from metricopt.estimators.supervised import class_codes
 from metricopt.estimators.thresholds import Thresholded
+from metricopt.estimators.units import warn_if_units_hurt
 from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import SHAPES, entries
 from metricopt.geometry.metric import Metric, principal_components
@@ -153,6 +154,8 @@ class KernelLearner(Thresholded, Estimator):
         self.certificate_, self.solver_ = self.solution_.certificate, self.solution_.solver
         self.n_iter_ = max(self.solution_.n_iter, 1)
         self._calibrate(X, taught)
+        if not self.scale and (self.metric is None or is_auto(self.metric)):
+            warn_if_units_hurt(self, X, taught)
         return self
 
     @property

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import roc_curve
 from sklearn.utils.validation import check_is_fitted
 
 from metricopt._support import checks
@@ -11,35 +10,64 @@ from metricopt._support.checks import Array
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
 from metricopt.estimators.base import Embedding
+from metricopt.learning.cuts import Aim
 from metricopt.supervision import sampling
 from metricopt.supervision.pairs import Pairs
-
-
-def best_threshold(distances: Array, same: Array) -> float:
-    """The cut of highest balanced accuracy, halfway between two distances."""
-    if same.all() or not same.any():
-        return float(distances.max() * (1 + 1e-9) if same.all() else distances.min() / 2)
-    false, true, cuts = roc_curve(same, -distances, drop_intermediate=False)
-    best = 1 + int(np.argmax((true - false)[1:]))
-    return float(-cuts[best : best + 2].mean())
 
 
 class Thresholded(Embedding):
     """An embedding with a distance below which two rows are judged the same."""
 
-    def _calibrate(self, X: Array, pairs: Pairs) -> None:
+    def _calibrate(
+        self, X: Array, pairs: Pairs, aim: Aim | None = None, weights: Array | None = None
+    ) -> None:
         ends = np.vstack([pairs.similar, pairs.dissimilar])
         rows, places = np.unique(ends.ravel(), return_inverse=True)
         E = self._embedded(X[rows])
         distances = np.linalg.norm(E[places[::2]] - E[places[1::2]], axis=1)
-        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(pairs.similar))
+        same = np.arange(len(pairs)) < len(pairs.similar)
+        self.threshold_ = (aim or Aim()).threshold(distances, same, weights)
 
-    def calibrate_threshold(self, X: Any, pairs: Pairs) -> Self:
-        """Set ``threshold_`` for the best balanced accuracy on these, best held-out, pairs."""
+    def calibrate_threshold(
+        self,
+        X: Any,
+        pairs: Pairs,
+        *,
+        strategy: str | None = None,
+        beta: float | None = None,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+    ) -> Self:
+        """Set ``threshold_`` from these pairs, which are best held out.
+
+        Precision and accuracy depend on how rare matches are, so give the pairs in the proportion
+        that you will meet. Set at most one of the four choices.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        pairs : Pairs
+        strategy : "balanced_accuracy" (the default), "accuracy" or "f_beta"
+        beta : float, optional
+            For "f_beta", which it implies: recall counts beta times as much. The default is 1.
+        min_precision, min_recall : float, optional
+            The most recall at this precision, or the most precision at this recall.
+
+        Examples
+        --------
+        >>> import metricopt as mo
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> model, held = mo.RCA().fit(X[::2], y[::2]), mo.Pairs.from_labels(y[1::2], None)
+        >>> model = model.calibrate_threshold(X[1::2], held, min_recall=0.99)
+        >>> bool(model.predict_pairs(X[1::2][held.similar]).mean() >= 0.99)
+        True
+        """
+        aim = Aim.of("balanced_accuracy", strategy, beta, min_precision, min_recall)
         X = inputs.new_rows(self, X)
         sampling.require_rows(pairs, len(X), "pairs", Pairs)
         checks.count(len(pairs), "The number of pairs")
-        self._calibrate(X, pairs)
+        self._calibrate(X, pairs, aim)
         return self
 
     def predict_pairs(self, pairs: Any, other: Any = None) -> Array:

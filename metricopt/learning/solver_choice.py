@@ -10,6 +10,7 @@ from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
 from metricopt.errors import InputError
 from metricopt.models.model import Model
+from metricopt.models.recording import Callback
 from metricopt.models.solution import Solution
 from metricopt.solvers.policy import is_auto
 from metricopt.solvers.protocol import Candidate
@@ -106,12 +107,15 @@ def solve_with(
     tol: float | None = None,
     start: Solution | Candidate | None = None,
     check: str = "raise",
+    callback: Callback | None = None,
 ) -> Result:
-    if not isinstance(solver, Configured):
-        return model.solve(solver, tol=tol, start=start, check=check)
-    # Some of CVXPY's interfaces consume nested options, which are the estimator's own.
-    options = deepcopy(solver.options)
-    return model.solve(solver.solver, tol=tol, start=start, check=check, solver_options=options)
+    options = None
+    if isinstance(solver, Configured):
+        # Some of CVXPY's interfaces consume nested options, which are the estimator's own.
+        solver, options = solver.solver, deepcopy(solver.options)
+    return model.solve(
+        solver, tol=tol, start=start, check=check, solver_options=options, callback=callback
+    )
 
 
 def fastest(solver: object) -> object:

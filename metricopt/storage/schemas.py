@@ -17,6 +17,7 @@ from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR, LearnedGram
+from metricopt.estimators.local import LFDA, NCA
 from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
@@ -168,7 +169,10 @@ MODELS = (
             **{name: f"{name}_" for name in ("threshold", "alpha", "scores", "scaled")},
         },
     ),
-    _estimator("itml", classic.ITML, _CLASSIC),
+    _estimator("nca", NCA, {**_METRIC, "threshold": "threshold_"}),
+    _estimator("lfda", LFDA, {**_METRIC, "threshold": "threshold_"}),
+    _estimator("gmml", classic.GMML, _CLASSIC),
+    _estimator("itml", classic.ITML, _CLASSIC, {"bounds": "bounds_"}),
     _estimator("lmnn", classic.LMNN, _CLASSIC),
     _estimator("lsml", classic.LSML, _CLASSIC),
     _estimator("mmc", classic.MMC, _CLASSIC),

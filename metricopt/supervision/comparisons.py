@@ -9,7 +9,6 @@ import numpy as np
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt._support.limits import require_memory
-from metricopt.errors import InputError
 from metricopt.supervision import sampling
 from metricopt.supervision.pairs import Pairs
 
@@ -198,11 +197,8 @@ class Quadruplets(Comparisons):
     @classmethod
     def from_pairs(cls, pairs: Pairs, size: int = 2000, *, random_state: Any = None) -> Self:
         """Sample distinct combinations of a similar and a dissimilar pair."""
-        if not len(pairs.similar) or not len(pairs.dissimilar):
-            raise InputError("Quadruplets need both similar and dissimilar pairs; add some.")
-        sizes = np.full(len(pairs.similar), len(pairs.dissimilar))
         rng = checks.generator(random_state)
-        near, far = sampling.sample_cells(sizes, checks.count(size, "size"), rng)
+        near, far = sampling.combinations(pairs.similar, pairs.dissimilar, size, rng)
         indices = np.hstack([pairs.similar[near], pairs.dissimilar[far]])
         return cls(indices, n_samples=pairs.n_samples)
 

@@ -59,6 +59,15 @@ def sample_cells(sizes: Array, wanted: int, rng: np.random.Generator) -> tuple[A
     return rows, cells - (ends - sizes)[rows]
 
 
+def combinations(
+    similar: Array, dissimilar: Array, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Up to ``size`` distinct choices of a similar and a dissimilar pair, as their positions."""
+    if not len(similar) or not len(dissimilar):
+        raise InputError("Quadruplets need both similar and dissimilar pairs; add some.")
+    return sample_cells(np.full(len(similar), len(dissimilar)), checks.count(size, "size"), rng)
+
+
 def sample_pairs(
     order: Array, similar_end: Array, dissimilar_start: Array, n_pairs: Any, random_state: Any
 ) -> tuple[Array, Array]:

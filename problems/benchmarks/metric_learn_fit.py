@@ -29,6 +29,10 @@ learner = {
     "SCML": lambda: SCML(random_state=0),
     "LMNN": lambda: metric_learn.LMNN(n_neighbors=3, random_state=0),
     "RCA": metric_learn.RCA,
+    "NCA": lambda: metric_learn.NCA(random_state=0),
+    "LFDA": metric_learn.LFDA,
+    "MLKR": lambda: metric_learn.MLKR(random_state=0),
+    "SCML_Supervised": lambda: metric_learn.SCML_Supervised(random_state=0),
 }[name]()
 warnings.simplefilter("ignore")
 started = time.perf_counter()
