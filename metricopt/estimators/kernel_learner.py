@@ -155,7 +155,7 @@ class KernelLearner(Thresholded, Estimator):
         self.n_iter_ = max(self.solution_.n_iter, 1)
         self._calibrate(X, taught)
         if not self.scale and (self.metric is None or is_auto(self.metric)):
-            warn_if_units_hurt(self, X, taught)
+            warn_if_units_hurt(self, X)
         return self
 
     @property

@@ -56,7 +56,7 @@ class _FromClasses(Thresholded, LearnedMetric, Estimator):
         self._keep_metric(scaler.to_raw(L.T @ L), raw)
         self._calibrate(raw, judged)
         if not self.scale:
-            warn_if_units_hurt(self, raw, judged)
+            warn_if_units_hurt(self, raw)
         return self
 
 

@@ -1,10 +1,13 @@
 """Weinberger and Tesauro, "Metric Learning for Kernel Regression"."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy import optimize
 from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
@@ -26,13 +29,29 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
     n_components : int, optional
         The width of `transform`. Predictions use the whole metric.
     max_iter, tol : for L-BFGS
+        It warns if it stops at ``max_iter``.
     max_samples : int
         The metric is learned on at most this many rows; predictions use all.
+    verbose : bool
+        Whether to show a progress bar.
     scale, random_state
 
     Attributes
     ----------
     components_, feature_importances_, n_iter_
+
+    References
+    ----------
+    Weinberger and Tesauro, "Metric Learning for Kernel Regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(200, 6, random_state=0)
+    >>> model = mo.MLKR(max_iter=200).fit(X[:150], y[:150])
+    >>> model.score(X[150:], y[150:]) > 0.7
+    True
     """
 
     shares_scaler = True
@@ -45,10 +64,12 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
         tol: float = 1e-5,
         max_samples: int = 2000,
         scale: bool = True,
+        verbose: bool = False,
         random_state: Any = None,
     ) -> None:
         self.n_components, self.max_iter, self.tol = n_components, max_iter, tol
         self.max_samples, self.scale, self.random_state = max_samples, scale, random_state
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any) -> Self:
         X = inputs.features(self, X, reset=True, least=2)
@@ -62,7 +83,8 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
             "maxiter": checks.count(self.max_iter, "max_iter"),
             "ftol": checks.number(self.tol, "tol"),
         }
-        with one_blas_thread():
+        quiet = not checks.flag(self.verbose, "verbose")
+        with one_blas_thread(), tqdm(desc="MLKR", total=self.max_iter, disable=quiet) as bar:
             starts = [
                 np.sqrt(10.0**power * scaler.isotropic()) for power in np.arange(-1, 3.5, 0.5)
             ]
@@ -74,8 +96,16 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
                 return np.log(value + 1e-12), unit * gradient.ravel() / (value + 1e-12)
 
             found = optimize.minimize(
-                log_error, start.ravel() / unit, jac=True, method="L-BFGS-B", options=options
+                log_error,
+                start.ravel() / unit,
+                jac=True,
+                method="L-BFGS-B",
+                options=options,
+                callback=lambda x: bar.update(),
             )
+        if found.status == 1:
+            message = f"MLKR stopped at max_iter={self.max_iter} before it converged. Raise it."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._factor, self.n_iter_ = unit * found.x.reshape(start.shape), max(found.nit, 1)
         self._rows, self._targets = scaler.features(X) @ self._factor.T, np.array(y)
         self._keep_metric(scaler.to_raw(self._factor.T @ self._factor), X)

@@ -132,7 +132,7 @@ class ConvexLearner(Thresholded, LearnedMetric, Estimator):
         judged, weights = _pairs_to_judge(task)
         self._calibrate(raw, judged, weights=weights)
         if not self.scale and self._depends_on_units(task):
-            warn_if_units_hurt(self, raw, judged)
+            warn_if_units_hurt(self, raw)
         return self
 
     def _solved(self, task: Task, solver: object) -> MetricSolution:

@@ -3,34 +3,27 @@
 import warnings
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from metricopt._support.checks import Array
-from metricopt.supervision.pairs import Pairs
 
-_UNEQUAL = 10.0  # The ratio of two columns' spreads.
-_MOST_PAIRS = 2000
+_UNEQUAL = 10.0  # Such a column outweighs a hundred typical ones in a squared distance.
+_MOST_ROWS = 5000
 
 
-def warn_if_units_hurt(estimator: object, X: Array, pairs: Pairs) -> None:
-    """If spreads differ widely, and standardising alone would tell the pairs apart better."""
-    sides = [each[:: 1 + len(each) // _MOST_PAIRS] for each in (pairs.similar, pairs.dissimilar)]
-    if not all(map(len, sides)):
-        return
-    ends = np.asarray(X[np.vstack(sides)], dtype=float)
-    varies = np.ptp(ends, axis=(0, 1)) > 0
-    spread = ends.std(axis=(0, 1))[varies]
-    if not varies.any() or (ratio := spread.max() / spread.min()) < _UNEQUAL:
-        return
-    squares = (ends[:, 0] - ends[:, 1])[:, varies] ** 2
-    far = np.arange(len(ends)) >= len(sides[0])
-    raw, scaled = (roc_auc_score(far, squares @ each) for each in (spread**0, spread**-2))
-    # An area under the curve has about this standard error, at most.
-    if scaled - raw > max(0.02, np.sqrt(scaled * (1 - scaled) / min(map(len, sides)))):
+def warn_if_units_hurt(estimator: object, X: Array) -> None:
+    """For a learner whose answer depends on them."""
+    X = np.asarray(X[:: 1 + len(X) // _MOST_ROWS], dtype=float)
+    low, high = X.min(axis=0), X.max(axis=0)
+    # A rare category has little variance, but the rows that differ in it differ by the whole step.
+    two_valued = ((X == low) | (X == high)).all(axis=0)
+    spread = np.where(two_valued, (high - low) / 2, X.std(axis=0))[high > low]
+    if (
+        len(spread)
+        and (ratio := spread.max() / np.quantile(spread, 0.5, method="lower")) > _UNEQUAL
+    ):
         warnings.warn(
-            f"One column of X spreads {ratio:,.0f} times as widely as another, and "
-            f"{type(estimator).__name__}'s answer depends on their units. The plain distance orders "
-            f"{raw:.0%} of the pairs rightly, and {scaled:.0%} once they are standardised. Set "
-            "scale=True.",
+            f"One column of X spreads {ratio:,.0f} times as widely as the typical one, and "
+            f"{type(estimator).__name__}'s answer depends on their units. Set scale=True, unless "
+            "that column should count for so much more.",
             stacklevel=4,
         )
