@@ -24,6 +24,7 @@ from metricopt.errors import (
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
 from metricopt.estimators.classic import GMML, ITML, LMNN, LSML, MMC, RCA, SCML, SDML
+from metricopt.estimators.column_metric import ColumnMetric
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR
@@ -31,6 +32,8 @@ from metricopt.estimators.local import LFDA, NCA
 from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
+from metricopt.estimators.pair_classifier import PairClassifier
+from metricopt.estimators.scorers import quadruplet_accuracy, triplet_accuracy
 from metricopt.estimators.svrml import SVRML
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.metric import Metric
@@ -53,6 +56,7 @@ from metricopt.solvers.protocol import Candidate, FormSolver, Monitor, Solver
 from metricopt.storage import load, save
 from metricopt.supervision.comparisons import Quadruplets, Triplets
 from metricopt.supervision.pairs import Pairs
+from metricopt.supervision.splitting import PairKFold
 from metricopt.terms.base import Term
 from metricopt.terms.classic_losses import RootHinge, SoftBounds, Spread
 from metricopt.terms.constraint import Constraint
@@ -88,6 +92,7 @@ __all__ = [
     "CertificateError",
     "CertificateWarning",
     "Collapse",
+    "ColumnMetric",
     "Constraint",
     "ContradictionError",
     "ContrastiveMetric",
@@ -136,6 +141,8 @@ __all__ = [
     "NCA",
     "NegLogDet",
     "NonConvexError",
+    "PairClassifier",
+    "PairKFold",
     "Pairs",
     "Problem",
     "Pull",
@@ -173,8 +180,10 @@ __all__ = [
     "load",
     "pieces",
     "plot",
+    "quadruplet_accuracy",
     "recipes",
     "save",
     "squared_distances",
     "testing",
+    "triplet_accuracy",
 ]

@@ -21,6 +21,7 @@ from metricopt._support.checks import Array
 from metricopt._support.limits import row_blocks
 from metricopt.errors import InputError
 from metricopt.estimators import inputs
+from metricopt.estimators.distances import Ends, PairMetric, RowDistance
 from metricopt.geometry.metric import Metric, principal_components
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.scaling import Scaler
@@ -71,7 +72,7 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+class Embedding(PairMetric, ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     """A transformer, with the distances between its outputs."""
 
     transform: Callable[[Any], Any]
@@ -89,20 +90,17 @@ class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
             result[rows] = self._embed(np.asarray(X[rows], dtype=float))
         return result
 
-    def pair_distance(self, pairs: Any, other: Any = None) -> Array:
-        """The learned distance within each pair.
+    def _distances(self, ends: Ends) -> Array:
+        (left, right), distances = ends.features(self), np.empty(len(ends))
+        for at in row_blocks(len(ends), left.shape[1]):
+            first, second = self._picked(left, ends.first[at]), self._picked(right, ends.second[at])
+            distances[at] = np.linalg.norm(first - second, axis=1)
+        return distances
 
-        Give an array of shape (n_pairs, 2, n_features), or two tables whose rows match.
-        """
-        check_is_fitted(self)
-        if other is None:
-            first, second = checks.array(pairs, "pairs", (None, 2, self.n_features_in_)).swapaxes(
-                0, 1
-            )
-        else:
-            first, second = (np.asarray(inputs.new_rows(self, X), float) for X in (pairs, other))
-            checks.array(second, "other", first.shape)
-        return np.linalg.norm(self._embed(first) - self._embed(second), axis=1)
+    def _picked(self, X: Array, rows: Array) -> Array:
+        """A row that is in many pairs is embedded once."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return self._embedded(X[distinct])[places]
 
 
 class LearnedMetric(Embedding):
@@ -141,9 +139,48 @@ class LearnedMetric(Embedding):
         check_is_fitted(self)
         return np.array(self._matrix)
 
-    def get_metric(self) -> Callable[[Any, Any], Any]:
-        """The distance between two points, as a function to pass as ``metric=``."""
-        return Metric(self.get_mahalanobis_matrix()).distance
+    def get_metric(self) -> Callable[..., Any]:
+        """The distance between two rows, as a function ``(u, v, squared=False)`` for ``metric=``.
+
+        Examples
+        --------
+        >>> import metricopt as mo
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> distance = mo.RCA().fit(X, y).get_metric()
+        >>> round(float(distance(X[0], X[1], squared=True)), 1)
+        2.3
+        """
+        metric, encoding = Metric(self.get_mahalanobis_matrix()), getattr(self, "encoding_", None)
+        return RowDistance(encoding, metric) if encoding and encoding.codes else metric.distance
+
+    def explain_distance(self, pairs: Any, other: Any = None) -> Array:
+        """Each column's part of each squared distance. The arguments are `pair_distance`'s.
+
+        For a difference v, feature j has v[j] * (A v)[j], which is its Shapley value: two features
+        share their cross term equally. A part is negative where a column's difference explains away
+        those of others.
+
+        Returns
+        -------
+        array of shape (n_pairs, n_features)
+            A row sums to the squared distance. The columns are those of your table.
+
+        Examples
+        --------
+        >>> import metricopt as mo
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> mo.RCA().fit(X, y).explain_distance(X[0], X[100]).argmax(axis=1).tolist()
+        [2]
+        """
+        ends, A = Ends.of(self, pairs, other), self.get_mahalanobis_matrix()
+        (left, right), parts = ends.features(self), np.empty((len(ends), self.n_features_in_))
+        starts = np.flatnonzero(np.diff(inputs.column_groups(self), prepend=-1))
+        for at in row_blocks(len(ends), len(A)):
+            V = np.subtract(left[ends.first[at]], right[ends.second[at]], dtype=float)
+            parts[at] = np.add.reduceat(V * (V @ A), starts, axis=1)
+        return parts
 
 
 def keep_svr(estimator: Any, svr: FittedSVR) -> None:

@@ -8,25 +8,16 @@ from sklearn.utils.validation import check_is_fitted
 from metricopt._support import checks
 from metricopt._support.checks import Array
 from metricopt.errors import InputError
-from metricopt.estimators import inputs
 from metricopt.estimators.base import Embedding
+from metricopt.estimators.distances import PairMetric
 from metricopt.learning.cuts import Aim
-from metricopt.supervision import sampling
 from metricopt.supervision.pairs import Pairs
 
 
-class Thresholded(Embedding):
-    """An embedding with a distance below which two rows are judged the same."""
+class PairJudge(PairMetric):
+    """A distance below which two rows are judged the same."""
 
-    def _calibrate(
-        self, X: Array, pairs: Pairs, aim: Aim | None = None, weights: Array | None = None
-    ) -> None:
-        ends = np.vstack([pairs.similar, pairs.dissimilar])
-        rows, places = np.unique(ends.ravel(), return_inverse=True)
-        E = self._embedded(X[rows])
-        distances = np.linalg.norm(E[places[::2]] - E[places[1::2]], axis=1)
-        same = np.arange(len(pairs)) < len(pairs.similar)
-        self.threshold_ = (aim or Aim()).threshold(distances, same, weights)
+    threshold_: float
 
     def calibrate_threshold(
         self,
@@ -64,10 +55,10 @@ class Thresholded(Embedding):
         True
         """
         aim = Aim.of("balanced_accuracy", strategy, beta, min_precision, min_recall)
-        X = inputs.new_rows(self, X)
-        sampling.require_rows(pairs, len(X), "pairs", Pairs)
+        if not isinstance(pairs, Pairs):
+            raise InputError(f"pairs must be mo.Pairs, not {type(pairs).__name__}.")
         checks.count(len(pairs), "The number of pairs")
-        self._calibrate(X, pairs, aim)
+        self.threshold_ = aim.threshold(self.pair_distance(X, pairs), _same(pairs))
         return self
 
     def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
@@ -76,3 +67,18 @@ class Thresholded(Embedding):
         if not hasattr(self, "threshold_"):
             raise InputError("This model was saved without a threshold. Call calibrate_threshold.")
         return self.pair_distance(pairs, other) <= self.threshold_
+
+
+class Thresholded(PairJudge, Embedding):
+    """An embedding whose fit sets the threshold."""
+
+    def _calibrate(self, X: Array, pairs: Pairs, weights: Array | None = None) -> None:
+        """X is the encoded features."""
+        ends = np.vstack([pairs.similar, pairs.dissimilar])
+        E = self._picked(X, ends.ravel())
+        distances = np.linalg.norm(E[::2] - E[1::2], axis=1)
+        self.threshold_ = Aim().threshold(distances, _same(pairs), weights)
+
+
+def _same(pairs: Pairs) -> Array:
+    return np.arange(len(pairs)) < len(pairs.similar)

@@ -7,6 +7,7 @@ import numpy as np
 
 from metricopt._support import checks
 from metricopt._support.checks import Array
+from metricopt.errors import InputError
 from metricopt.geometry.psd import factor, psd_matrix
 
 
@@ -39,12 +40,22 @@ class Metric:
         """Map rows to the space in which this metric is Euclidean."""
         return checks.array(X, "X", (None, self.n_features)) @ self.components.T
 
-    def distance(self, x: Any, z: Any) -> Any:
-        """The distance between two points, or between matching rows of two arrays."""
-        shape = (None,) * (np.ndim(x) > 1) + (self.n_features,)
-        first = checks.array(x, "x", shape)
-        difference = first - checks.array(z, "z", first.shape)
-        return np.linalg.norm(difference @ self.components.T, axis=-1)
+    def distance(self, x: Any, z: Any, squared: bool = False) -> Any:
+        """The distance between two points, matching rows of two arrays, or one point and many.
+
+        Examples
+        --------
+        >>> Metric([[4, 0], [0, 1]]).distance([0, 0], [[1, 0], [0, 3]], squared=True).tolist()
+        [4.0, 9.0]
+        """
+        first, second = (
+            checks.array(each, name, (None,) * (np.ndim(each) > 1) + (self.n_features,))
+            for each, name in ((x, "x"), (z, "z"))
+        )
+        if first.size != second.size and self.n_features not in (first.size, second.size):
+            raise InputError(f"x has {len(first)} rows and z has {len(second)}. Match them.")
+        distances = np.linalg.norm((first - second) @ self.components.T, axis=-1)
+        return distances**2 if checks.flag(squared, "squared") else distances
 
     def __repr__(self) -> str:
         return f"Metric(n_features={self.n_features}, trace={np.trace(self._A):.4g})"

@@ -20,6 +20,7 @@ from metricopt.solvers.settings import SETTINGS, Options, Settings, family_of
 
 _PATIENCE = 4000  # First-order iterations after which other units, or another solver, are likelier.
 _RESTATEMENTS = 4
+_STEADY = {"adaptive_rho": False, "alpha": 1.0}  # Over-relaxation slows OSQP on an LP.
 
 
 @cache
@@ -90,23 +91,28 @@ class CvxpySolver:
         typical_dual: float = 1.0,
         units: Rescaling | None = None,
         dual_step: float | None = None,
+        steady: bool = False,
     ) -> Outcome:
         options = self.settings.options(precision, max_iter, seconds, self._options)
         if self._family == "SCS":
             options.setdefault("scale", min(0.1, max(4 * typical_dual, 0.002)))
-        if self._family == "OSQP" and not ProblemForm(compiler.problem).has_quadratic_objective():
-            options.setdefault(
-                "adaptive_rho_tolerance", 10
-            )  # On an LP its step size never settles.
-        if self._family == "OSQP" and dual_step:
-            # Its own scaling would undo the model's, and over-relaxation slows it on an LP.
-            steady = {"adaptive_rho": False, "rho": dual_step, "scaling": 0, "alpha": 1.0}
-            options = {**steady, **options}
+        if self._step_wanders(compiler):
+            options.setdefault("adaptive_rho_tolerance", 10)
+        if self._family == "OSQP" and dual_step:  # Its own scaling would undo the model's.
+            options = {**_STEADY, "rho": dual_step, "scaling": 0, **options}
+        elif steady:
+            options = {**_STEADY, **options}
         try:
             warm = warm and self.settings.resumes
             return run(compiler, self._interface(compiler), options, warm, units)
         except Rejected as error:
             raise (InputError if self._options else SolverError)(str(error)) from error
+
+    def _step_wanders(self, compiler: Compiler) -> bool:
+        """On an LP, OSQP's step size may never settle."""
+        return (
+            self._family == "OSQP" and not ProblemForm(compiler.problem).has_quadratic_objective()
+        )
 
     def solve(self, form: Program, monitor: Monitor) -> Candidate:
         settings, limit = self.settings, monitor.max_iter
@@ -147,9 +153,17 @@ class CvxpySolver:
             elif hasty and monitor.last_resort:
                 if form.any_units:
                     self._rescale(tries)
+                self._hold_step(tries, remaining[0])
                 hasty = False
             else:
                 break
+
+    def _hold_step(self, tries: "_Tries", precision: float) -> None:
+        """At a fixed step ADMM must converge, which a step that keeps adapting need not."""
+        compiler = tries.form.compiler()
+        if self._step_wanders(compiler) and not (tries.over or tries.form.dual_step):
+            limits = precision, min(tries.left or 0, 5 * _PATIENCE), tries.monitor.time_left
+            tries.add(self.run(compiler, *limits, steady=True))
 
     def _rescale(self, tries: "_Tries") -> None:
         """In the units that the compiled numbers suggest, and then in those of each answer."""

@@ -39,7 +39,7 @@ def to_tree(model: object) -> object:
             if id(value) not in records:
                 schema = schemas[type(value)]
                 fields = {name: convert(item) for name, item in _fields(schema, value).items()}
-                _require_own_predictors(fields.get("predictors"))
+                _require_own_predictors(fields.get("predictors", [fields.get("predictor")]))
                 records[id(value)] = Record(schema.name, fields)
             return records[id(value)]
         if isinstance(value, list | tuple | Mapping | np.ndarray):
@@ -87,7 +87,7 @@ def _map_items(convert: Callable[[object], object], value: object) -> object:
 
 
 def _fields(schema: Schema, thing: object) -> dict[str, object]:
-    fields = _settings(thing) if schema.kind == "estimator" else {}
+    fields = _settings(thing, schema.withheld) if schema.kind == "estimator" else {}
     sometimes = {name: key for name, key in schema.optional.items() if hasattr(thing, key)}
     # An estimator that is only another's parameter may be unfitted.
     if schema.kind != "estimator" or any(hasattr(thing, key) for key in schema.fields.values()):
@@ -96,15 +96,17 @@ def _fields(schema: Schema, thing: object) -> dict[str, object]:
     return fields
 
 
-def _settings(estimator: BaseEstimator) -> dict[str, object]:
+def _settings(estimator: BaseEstimator, withheld: Collection[str]) -> dict[str, object]:
     """What the user chose: parameters, metadata requests and the container of the output."""
     routing, requests = estimator.get_metadata_routing(), {}
     for method in _ROUTED_METHODS:
         aliases = getattr(routing, method).requests
         if chosen := {key: alias for key, alias in aliases.items() if alias is not None}:
             requests[method] = chosen
+    parameters = estimator.get_params(deep=False)
+    parameters |= {name: NotSaved(name) for name in withheld if parameters[name] is not None}
     return {
-        "parameters": estimator.get_params(deep=False),
+        "parameters": parameters,
         "requests": requests,
         "output": getattr(estimator, _OUTPUT, {}),
     }
@@ -112,9 +114,9 @@ def _settings(estimator: BaseEstimator) -> dict[str, object]:
 
 def _require_own_predictors(predictors: object) -> None:
     for each in predictors if isinstance(predictors, list) else []:
-        if each.schema == "not_saved":
+        if isinstance(each, Record) and each.schema == "not_saved":
             raise InputError(
-                f"This ensemble predicts with {each.fields['description']}, which is not "
+                f"This model predicts with {each.fields['description']}, which is not "
                 "metricopt's, so save would lose it. Use joblib.dump."
             )
 

@@ -14,6 +14,7 @@ from metricopt.data.encoding import Encoding
 from metricopt.estimators import classic
 from metricopt.estimators.bag_svrml import BagSVRML
 from metricopt.estimators.bagging import MetricBagging
+from metricopt.estimators.column_metric import ColumnMetric
 from metricopt.estimators.contrastive import ContrastiveMetric
 from metricopt.estimators.kernel_learner import KernelLearner
 from metricopt.estimators.l2svr import L2SVR, LearnedGram
@@ -21,6 +22,7 @@ from metricopt.estimators.local import LFDA, NCA
 from metricopt.estimators.metric_svc import MetricSVC
 from metricopt.estimators.metric_svr import MetricSVR
 from metricopt.estimators.mlkr import MLKR
+from metricopt.estimators.pair_classifier import PairClassifier
 from metricopt.estimators.svrml import SVRML
 from metricopt.geometry.eigenbasis import BaseKernel, BaseKernelSum, Eigenbasis
 from metricopt.geometry.kernels import Kernel, KernelSum
@@ -30,9 +32,11 @@ from metricopt.learning.blend import Blend, ViewSVR
 from metricopt.learning.calibration import Calibration
 from metricopt.learning.copies import Memory
 from metricopt.learning.descent import Descent, Step
+from metricopt.learning.disagreement import Comparison
 from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.kernel_weighting import KernelWeighting
 from metricopt.learning.levels import Level, Member
+from metricopt.learning.odds import Odds
 from metricopt.learning.scaling import Scaler
 from metricopt.learning.uncertainty import Novelty, Uncertainty
 from metricopt.learning.view_fit import ViewFit
@@ -55,7 +59,8 @@ class Schema:
 
     A "value" passes its fields to its constructor. An "estimator" passes its saved parameters, and
     then has its fields set, if it was fitted. A "state" only has them set, because its constructor
-    does the fitting. ``optional`` fields are attributes that only some fits leave.
+    does the fitting. ``optional`` fields are attributes that only some fits leave. ``withheld``
+    parameters are the user's data, which a model's file should not spread.
     """
 
     name: str
@@ -63,6 +68,7 @@ class Schema:
     fields: Fields
     optional: Fields = field(default_factory=dict)
     kind: Literal["value", "estimator", "state"] = "value"
+    withheld: tuple[str, ...] = ()
 
 
 def _same(*names: str) -> Fields:
@@ -169,6 +175,28 @@ MODELS = (
             **{name: f"{name}_" for name in ("threshold", "alpha", "scores", "scaled")},
         },
     ),
+    _estimator(
+        "column_metric",
+        ColumnMetric,
+        {
+            **_SOLVED,
+            **_SOLVER,
+            "comparisons": "_comparisons",
+            **{name: f"{name}_" for name in ("threshold", "feature_importances")},
+        },
+    ),
+    Schema(
+        "pair_classifier",
+        PairClassifier,
+        {
+            "predictor": "learner_",
+            "n_features": "n_features_in_",
+            "odds": "_odds",
+            **{name: f"{name}_" for name in ("classes", "threshold", "solves")},
+        },
+        kind="estimator",
+        withheld=("table",),
+    ),
     _estimator("nca", NCA, {**_METRIC, "threshold": "threshold_"}),
     _estimator("lfda", LFDA, {**_METRIC, "threshold": "threshold_"}),
     _estimator("gmml", classic.GMML, _CLASSIC),
@@ -213,6 +241,8 @@ PARTS = (
             **_same("threshold", "dual"),
         },
     ),
+    Schema("comparison", Comparison, _same("quantity", "widths", "spelled")),
+    Schema("odds", Odds, _same("unit", "intercept", "slopes")),
     Schema("encoding", Encoding, _same("names", "fills", "codes")),
     Schema("quantity", Quantity, _same("kind", "fill", "marks_gaps", "order", "periods")),
     Schema("categories", Categories, _same("levels", "hashed", "known", "means")),
