@@ -69,7 +69,14 @@ def rca(A):
     return cp.trace(within @ A) - cp.log_det(A), []
 
 
+def gmml(A):
+    far = X[PAIRS.dissimilar[:, 0]] - X[PAIRS.dissimilar[:, 1]]
+    prior = cp.trace(A @ np.linalg.inv(PRIOR)) + cp.matrix_frac(np.linalg.cholesky(PRIOR), A)
+    return cp.sum(q(A, PAIRS.similar)) + cp.matrix_frac(far.T, A) + 3 * prior, []
+
+
 RECIPES = {
+    gmml: lambda: mo.recipes.gmml(X, PAIRS, alpha=3, prior=PRIOR),
     mmc: lambda: mo.recipes.mmc(X, PAIRS),
     diagonal_mmc: lambda: mo.recipes.mmc(X, PAIRS, diagonal=True),
     itml: lambda: mo.recipes.itml(X, PAIRS, gamma=0.5, bounds=(1, 6), prior=PRIOR),

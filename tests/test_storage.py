@@ -170,7 +170,7 @@ def test_files_of_every_release_open_whole(path, tmp_path):
 @pytest.mark.parametrize("folder", sorted(SAVED.iterdir()), ids=lambda folder: folder.name)
 def test_every_format_has_a_file_for_every_estimator(folder):
     found = {type(mo.load(path)) for path in folder.glob("*.metricopt")}
-    younger = {"v1": {mo.ContrastiveMetric}}.get(folder.name, set())
+    younger = {"v1": {mo.ContrastiveMetric, mo.GMML, mo.LFDA, mo.NCA}}.get(folder.name, set())
     assert found == {mo.Metric, *map(type, ESTIMATORS)} - younger
 
 

@@ -26,12 +26,8 @@ from problems import harness
 # Gaussian noise in standard deviations, the share of cells from another row, and that of gaps.
 NOISE = {"jitter": (0.3, 0, 0), "wrong cells": (0.2, 0.05, 0), "dirty": (0.1, 0.1, 0.05)}
 TRAINING_ROWS, TEST_ROWS, NON_MATCHES = 1000, 3000, 100
-LEARNERS = {
-    "ColumnMetric": mo.ColumnMetric(),
-    "ITML": mo.ITML(scale=True),
-    "GMML": mo.GMML(scale=True),
-    "RCA": mo.RCA(),
-}
+MATCHERS = {"ColumnMetric": mo.ColumnMetric(), "RCA": mo.RCA()}
+RANKERS = {"ITML": mo.ITML(scale=True)}  # Fitted once, for its average precision alone.
 BOOSTERS = {
     "boosting": {},
     "slow boosting": {
@@ -96,9 +92,14 @@ def measure(noise, model, seed):
         booster.fit(absolute_differences(table, pairs), same)
         scores = booster.decision_function(absolute_differences(table, new_pairs))
         return {"average precision": average_precision_score(truth, scores)}
+    if model in RANKERS:
+        taught = mo.Pairs(pairs[same], pairs[~same], n_samples=len(table))
+        learner = RANKERS[model].fit(table, pairs=taught)
+        scores = learner.pair_score(table, mo.Pairs(new_pairs, n_samples=len(table)))
+        return {"average precision": average_precision_score(truth, scores)}
 
     def fitted(**aim):
-        matcher = mo.PairClassifier(LEARNERS[model], table=table, random_state=seed, **aim)
+        matcher = mo.PairClassifier(MATCHERS[model], table=table, random_state=seed, **aim)
         return matcher.fit(pairs, same)
 
     strict = fitted(min_precision=0.9)
@@ -123,7 +124,7 @@ if __name__ == "__main__":
         {"noise": noise, "model": model, "seed": seed}
         for seed in options.seeds
         for noise in NOISE
-        for model in (*LEARNERS, *BOOSTERS)
+        for model in (*MATCHERS, *RANKERS, *BOOSTERS)
     ]
     with threadpool_limits(1):
         found = harness.run(options.out / "matching", measure, cases).drop(columns="seed")

@@ -23,6 +23,9 @@ FROM_LABELS = [
     mo.SCML(n_neighbors=2, n_impostors=3, random_state=0),
     mo.LMNN(random_state=0),
     mo.RCA(random_state=0),
+    mo.GMML(n_pairs=100, random_state=0),
+    mo.NCA(max_iter=20, random_state=0),
+    mo.LFDA(random_state=0),
 ]
 ESTIMATORS = REGRESSORS + FROM_LABELS
 

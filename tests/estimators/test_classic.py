@@ -13,6 +13,7 @@ from tests.estimators.every import FROM_LABELS, each
 
 X, y = cases.classes(45)
 LEARNERS = FROM_LABELS[2:]
+CONVEX = [one for one in LEARNERS if hasattr(one, "solver")]
 
 
 @each(LEARNERS)
@@ -24,7 +25,7 @@ def test_defaults_work_on_raw_data(estimator, load):
     assert cross_val_score(pipeline, rows, labels, cv=2, error_score="raise").mean() > plain - 0.05
 
 
-@each(LEARNERS)
+@each(CONVEX)
 def test_the_default_solver_agrees_with_clarabel(estimator):
     ours, full = (
         clone(estimator).set_params(solver=name).fit(X, y) for name in ("auto", "CLARABEL")

@@ -96,7 +96,8 @@ def test_transform_matrix_and_distances_agree_in_raw_units(estimator):
     assert_allclose(np.linalg.norm(E[0:20:2] - E[1:20:2], axis=1), expected)
     assert_allclose(fitted.pair_distance(X[pairs]), expected)
     assert fitted.get_metric()(X[0], X[1]) == pytest.approx(expected[0])
-    assert_allclose(fitted.set_params(n_components=2).fit(X, y).transform(X), E[:, :2])
+    if not isinstance(estimator, mo.NCA | mo.LFDA):  # These learn another metric at a lower rank.
+        assert_allclose(fitted.set_params(n_components=2).fit(X, y).transform(X), E[:, :2])
 
 
 @each(ESTIMATORS)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from problems.benchmarks.soundness import composed, planted, programs, prox, recipes, simplex, svr
+from problems.benchmarks.soundness.matching import from_pairs
 from problems.benchmarks.soundness.split import split
 
 DISGUISED = {
@@ -25,6 +26,7 @@ PERCENT = {
 }
 # These go by the seed, so that adding one leaves the cases of other seeds as they are.
 BY_REMAINDER = {
+    16: from_pairs,
     17: composed.with_oracle,
     18: composed.with_softmax,
     19: programs.program,

@@ -206,6 +206,18 @@ def neg_log_det(d):
     return Term("NegLogDet", _neg_log_det, lambda s: mo.NegLogDet(), floor=d)
 
 
+def inverse_trace(G):
+    def formula(A):
+        value, doubt = _neg_log_det(A)
+        if value == np.inf:
+            return value, doubt
+        inverse = balanced_inverse(A)
+        slope = np.abs(inverse) @ magnitudes(G) @ np.abs(inverse)
+        return np.vdot(G, inverse), ROUNDING * len(A) * np.vdot(slope, magnitudes(A))
+
+    return Term("InverseTrace", formula, lambda s: mo.InverseTrace(G), rescalable=False)
+
+
 def log_det(d, prior=None):
     centre = np.eye(d) if prior is None else prior
     pull, (offset, doubt) = linear(balanced_inverse(centre)), _neg_log_det(centre)
