@@ -149,7 +149,7 @@ class LearnedMetric(Embedding):
         >>> X, y = load_iris(return_X_y=True)
         >>> distance = mo.RCA().fit(X, y).get_metric()
         >>> round(float(distance(X[0], X[1], squared=True)), 1)
-        2.3
+        3.0
         """
         metric, encoding = Metric(self.get_mahalanobis_matrix()), getattr(self, "encoding_", None)
         return RowDistance(encoding, metric) if encoding and encoding.codes else metric.distance

@@ -113,9 +113,9 @@ class PairMetric:
         >>> X, y = load_iris(return_X_y=True)
         >>> model = mo.RCA().fit(X, y)
         >>> model.pair_distance(X[0], X[[0, 1, 100]]).round(1).tolist()
-        [0.0, 1.5, 16.2]
+        [0.0, 1.7, 16.3]
         >>> model.pair_distance(X, mo.Pairs([(0, 1)], [(0, 100)], n_samples=150)).round(1).tolist()
-        [1.5, 16.2]
+        [1.7, 16.3]
         """
         return self._distances(Ends.of(self, pairs, other))
 

@@ -207,7 +207,7 @@ class PairClassifier(ClassifierMixin, Estimator):
             )
         return np.concatenate(held), np.concatenate(distances)
 
-    def _located(self, X: ArrayLike, table: object) -> tuple[object, Array]:
+    def _located(self, X: ArrayLike, table: Any) -> tuple[Any, Array]:
         """A table, and index pairs into it."""
         rows, ends = index_pairs(X)
         if rows is not None:

@@ -39,7 +39,9 @@ class Comparison:
         values = quantity.read(column).astype(float)
         sizes = (np.abs(np.diff(values[pairs])) for pairs in (similar, dissimilar))
         ranges = [np.quantile(each[each > 0], [0.25, 0.9]) for each in sizes if (each > 0).any()]
-        widths = np.geomspace(np.min(ranges), np.max(ranges), _WIDTHS) if ranges else []
+        if not ranges:
+            return cls(quantity)
+        widths = np.geomspace(np.min(ranges), np.max(ranges), _WIDTHS)
         return cls(quantity, tuple(np.unique(widths).tolist()))
 
     def __len__(self) -> int:

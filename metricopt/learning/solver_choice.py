@@ -112,7 +112,8 @@ def solve_with(
     options = None
     if isinstance(solver, Configured):
         # Some of CVXPY's interfaces consume nested options, which are the estimator's own.
-        solver, options = solver.solver, deepcopy(solver.options)
+        options = deepcopy(solver.options)
+        solver = solver.solver
     return model.solve(
         solver, tol=tol, start=start, check=check, solver_options=options, callback=callback
     )

@@ -24,7 +24,7 @@ FROM_LABELS = [
     mo.LMNN(random_state=0),
     mo.RCA(random_state=0),
     mo.GMML(n_pairs=100, random_state=0),
-    mo.NCA(max_iter=20, random_state=0),
+    mo.NCA(tol=1e-2, random_state=0),
     mo.LFDA(random_state=0),
 ]
 ESTIMATORS = REGRESSORS + FROM_LABELS
