@@ -86,8 +86,8 @@ def gmml(
 
     ``alpha`` adds alpha * (tr(A prior^-1) + tr(A^-1 prior)). The optimum is the midpoint of the
     geodesic from the inverse of S to D. For another ``balance``, D is first moved along that
-    geodesic, so that the optimum lies that share of the way. A direction that a scatter lacks is
-    given a small variance.
+    geodesic, so that the optimum lies that share of the way. At ``alpha=0``, a direction that a
+    scatter lacks is given a small variance.
 
     References
     ----------
@@ -109,8 +109,10 @@ def gmml(
         raise InputError("prior has no effect at alpha=0. Raise alpha, or leave prior out.")
     near, far = _by_kind(pairs, weights, "GMML")
     S, D = _scatter(X, pairs.similar, near), _scatter(X, pairs.dissimilar, far)
-    S = fill_null(S + alpha * inverse, X, near.sum())
-    D = fill_null(D + alpha * inverse_of_prior(inverse), X, far.sum())
+    if alpha:
+        S, D = S + alpha * inverse, D + alpha * inverse_of_prior(inverse)
+    else:
+        S, D = fill_null(S, X, near.sum()), fill_null(D, X, far.sum())
     if balance != 0.5:
         D = from_inverse_towards(S, D, 2 * balance)
     pull, push = Linear(S).named("similar distances"), InverseTrace(D)

@@ -15,6 +15,7 @@ import metricopt as mo
 from problems import harness
 from problems.benchmarks import classic
 
+SPLITS = 3
 # Ours, and the name of its peer.
 LEARNERS = {
     **{name: (getattr(mo, name), name) for name in classic.LEARNERS},
@@ -49,7 +50,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     cases = [
         {"name": name, "learner": learner, "k": k}
-        for k in range(5)
+        for k in range(SPLITS)
         for name in classic.SETS
         for learner in LEARNERS
     ]

@@ -41,7 +41,8 @@ def gmml(rng):
     table = draw_table(rng, defect="")  # The cost of an unseen direction has no stated formula.
     weights, _, S, D = _weighted(rng, table)
     alpha, prior = 0.0, None
-    if rng.random() < 0.5:
+    ranks = (np.linalg.matrix_rank(each / table.squares) for each in (S, D))
+    if rng.random() < 0.5 or min(ranks) < table.d:
         alpha, prior = log_uniform(rng, 0.01, 10), parts.draw_prior(rng, table)
         S, D = S + alpha * terms.balanced_inverse(prior), D + alpha * prior
     case = _case(
