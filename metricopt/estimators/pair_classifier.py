@@ -198,8 +198,7 @@ class PairClassifier(ClassifierMixin, Estimator):
             if len(test) and data.has_both_kinds(train):
                 own = data.distances(data.teach(learner, train))
                 held.append(test)
-                # A metric's size may follow the number of pairs. Both fits saw these ones.
-                distances.append(own[test] * final[train].sum() / (own[train].sum() or 1.0))
+                distances.append(own[test] * _typical_ratio(final[train], own[train]))
         if not data.has_both_kinds(np.concatenate(held)):
             raise InputError(
                 "There are too few pairs to hold out both matches and non-matches. Give more of "
@@ -265,6 +264,16 @@ class PairClassifier(ClassifierMixin, Estimator):
         tags.input_tags.two_d_array = self.table is not None
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def _typical_ratio(final: Array, own: Array) -> float:
+    """Between two fits' distances, on pairs that both saw.
+
+    A metric's size may follow the number of pairs. A mean would follow the few distances that one
+    fit makes huge, as along a rare category.
+    """
+    apart = (final > 0) & (own > 0)
+    return float(np.median(final[apart] / own[apart])) if apart.any() else 1.0
 
 
 def _length(table: Any) -> int:

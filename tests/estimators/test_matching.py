@@ -86,6 +86,15 @@ def test_folds_are_brought_to_the_units_and_proportions_of_the_whole():
     assert model.threshold_ == pytest.approx(direct.threshold_, rel=0.06)
 
 
+def test_a_direction_that_only_a_fold_inflates_does_not_move_the_threshold():
+    """Just one match differs in the rare mark, so RCA without it finds that mark decisive."""
+    ends, same = linked(400, 10)
+    rows = np.column_stack([copies(400), np.arange(800) % 400 < 10])
+    rows[0, -1] = 0
+    model = mo.PairClassifier(mo.RCA(), table=rows, min_recall=0.9, cv=2, random_state=0)
+    assert model.fit(ends, same).predict(ends[same]).mean() == pytest.approx(0.9, abs=0.03)
+
+
 @pytest.mark.parametrize("labels", [SAME, SAME * 1, SAME * 2 - 1, pd.Series(SAME, dtype="boolean")])
 def test_rows_or_indices_and_any_labels_give_one_model(labels):
     model = mo.PairClassifier(mo.RCA(), random_state=0)
