@@ -30,10 +30,10 @@ def triplet_accuracy(estimator: Any, X: Any, y: Any = None) -> float:
     --------
     >>> import metricopt as mo
     >>> from sklearn.datasets import load_iris
-    >>> from sklearn.model_selection import cross_val_score
+    >>> from sklearn.model_selection import ShuffleSplit, cross_val_score
     >>> X, y = load_iris(return_X_y=True)
-    >>> scores = cross_val_score(mo.RCA(), X, y, scoring=mo.triplet_accuracy, cv=[
-    ...     (range(0, 150, 2), range(1, 150, 2))])
+    >>> halves = ShuffleSplit(2, test_size=0.5, random_state=0)
+    >>> scores = cross_val_score(mo.RCA(), X, y, scoring=mo.triplet_accuracy, cv=halves)
     >>> bool(scores.mean() > 0.9)
     True
     """

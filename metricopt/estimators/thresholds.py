@@ -62,7 +62,16 @@ class PairJudge(PairMetric):
         return self
 
     def predict_pairs(self, pairs: Any, other: Any = None) -> Array:
-        """True where a pair is judged the same. The arguments are `pair_distance`'s."""
+        """True where a pair is judged the same. The arguments are `pair_distance`'s.
+
+        Examples
+        --------
+        >>> import metricopt as mo
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> mo.RCA().fit(X, y).predict_pairs(X[0], X[[1, 100]]).tolist()
+        [True, False]
+        """
         check_is_fitted(self)
         if not hasattr(self, "threshold_"):
             raise InputError("This model was saved without a threshold. Call calibrate_threshold.")

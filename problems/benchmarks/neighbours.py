@@ -53,6 +53,7 @@ if __name__ == "__main__":
         for k in range(SPLITS)
         for name in classic.SETS
         for learner in LEARNERS
+        if (name, learner) != ("segment", "MLKR")  # Each of the peer's fits takes minutes.
     ]
     with threadpool_limits(1):
         found = harness.run(options.out / "neighbours", partial(measure, options.data), cases)
