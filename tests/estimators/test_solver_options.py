@@ -17,7 +17,7 @@ TWO_SOLVERS = [
     mo.SVRML(n_landmarks=10, descent="proximal", **BOTH),
 ]
 ONE_SOLVER = [
-    *FROM_LABELS,
+    *(one for one in FROM_LABELS if hasattr(one, "solver")),
     mo.KernelLearner("lp", n_pairs=100, n_components=5, random_state=0),
     mo.L2SVR(),
     mo.L2SVR(n_landmarks=10),

@@ -26,10 +26,10 @@ PERCENT = {
 }
 # These go by the seed, so that adding one leaves the cases of other seeds as they are.
 BY_REMAINDER = {
-    16: from_pairs,
     17: composed.with_oracle,
     18: composed.with_softmax,
     19: programs.program,
+    36: from_pairs,
     38: split,
     39: programs.program,
 }
