@@ -211,8 +211,21 @@ def test_renaming_an_attribute_or_a_class_is_one_line_of_a_schema(tmp_path, monk
 
 
 def test_a_new_constructor_argument_takes_its_default(tmp_path, monkeypatch):
-    def later(self, n_components=None, *, max_iter, tol, max_samples, scale, random_state, new=7):
-        today(self, n_components, max_iter=max_iter, tol=tol, max_samples=max_samples)
+    def later(
+        self,
+        n_components=None,
+        *,
+        max_iter,
+        tol,
+        max_samples,
+        scale,
+        random_state,
+        verbose=False,
+        new=7,
+    ):
+        today(
+            self, n_components, max_iter=max_iter, tol=tol, max_samples=max_samples, verbose=verbose
+        )
         self.scale, self.random_state, self.new = scale, random_state, new
 
     paths, today = files_of("MLKR", tmp_path), mo.MLKR.__init__

@@ -294,7 +294,7 @@ def exemptions(estimator):
     if not isinstance(estimator, mo.PairClassifier):
         return {}
     return {
-        "check_classifiers_classes": "Labels such as 'one' and 'two' do not say which is the match.",
+        "check_classifiers_classes": "Labels such as 'one' and 'two' do not name the match.",
         "check_classifiers_train": "predict cuts at the chosen aim, not at a probability of 0.5.",
     }
 
