@@ -3,6 +3,7 @@
 import numpy as np
 
 from problems.benchmarks.soundness import composed, planted, programs, prox, recipes, simplex, svr
+from problems.benchmarks.soundness.matching import from_pairs
 from problems.benchmarks.soundness.split import split
 
 DISGUISED = {
@@ -28,6 +29,7 @@ BY_REMAINDER = {
     17: composed.with_oracle,
     18: composed.with_softmax,
     19: programs.program,
+    36: from_pairs,
     38: split,
     39: programs.program,
 }
