@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from metricopt._support.checks import Array
@@ -105,7 +105,8 @@ def columns_of(X: object) -> list[Column]:
     """Of a table, or of a 2-D array."""
     if isinstance(X, np.ndarray):
         return [_from_values(f"x{position}", values) for position, values in enumerate(X.T)]
-    return [_from_series(series) for series in _frame(X).iter_columns()]
+    frame = _frame(X)
+    return [_from_series(frame.get_column(name)) for name in frame.columns]
 
 
 def _frame(table: object) -> nw.DataFrame:

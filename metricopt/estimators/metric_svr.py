@@ -87,7 +87,7 @@ class MetricSVR(RegressorMixin, TableModel):
         Each column's share of the change in the predictions when it is shuffled. It is exactly
         zero for removed columns.
     blend_weights_ : dict
-        The shares of the metric's SVR and of each view. ``blend_solution_`` is `BlendQP`'s, or None.
+        The shares of the metric's SVR and of each view, from ``blend_solution_``.
     wild_rows_, training_rows_ : arrays of positions
         The rows with a value that was set aside, and those in the final solves.
     encoding_ : the map from your columns to the features that the matrix is on
@@ -218,7 +218,7 @@ class MetricSVR(RegressorMixin, TableModel):
         check_is_fitted(self)
         if getattr(self, "_uncertainty", None) is None:
             raise InputError("refit needs a fit with the default aggregation and finish. Call fit.")
-        rows, (blend,) = inputs.read(self, X, reset=False, least=2), self._predictors
+        rows, blend = inputs.read(self, X, reset=False, least=2), self._blend
         y = inputs.several_targets(self, y, inputs.count(rows))
         checks.array(y, "y", (None, *blend.svr.beta.shape[1:]))
         weights = inputs.row_weights(sample_weight, len(y))

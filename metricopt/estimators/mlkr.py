@@ -113,6 +113,9 @@ class MLKR(RegressorMixin, LearnedMetric, Estimator):
 
     def predict(self, X: Any) -> Array:
         X = inputs.new_rows(self, X)
+        # A row this far out has one nearest neighbour already, and its squares must stay finite.
+        centre, reach = self._scaler.offset, 1e50 * self._scaler.scale
+        X = X.clip(centre - reach, centre + reach)
         blocks = (self._scaler.features(X[rows]) for rows in row_blocks(len(X), len(self._rows)))
         return np.concatenate(
             [neighbour_weights(Z @ self._factor.T, self._rows) @ self._targets for Z in blocks]

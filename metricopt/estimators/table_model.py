@@ -1,4 +1,4 @@
-"""What `MetricSVR` and `MetricSVC` share: the orchestrator's parts, and the blend that they make."""
+"""What `MetricSVR` and `MetricSVC` share: the orchestrator's parts, and the blend they make."""
 
 import warnings
 from dataclasses import replace
@@ -38,6 +38,7 @@ from metricopt.learning.solver_choice import Solvers
 from metricopt.learning.training import Training, at_most, weighted_splits
 from metricopt.learning.view_fit import VIEWS, ViewLearner, view_learners
 from metricopt.learning.warp import Warps
+from metricopt.models.blend_qp import BlendSolution
 from metricopt.solvers.policy import is_auto
 
 MEMBER_ROWS = (280, 2000)
@@ -45,7 +46,7 @@ _KEPT_ROWS = 100_000  # The most training rows that a model holds, for `kneighbo
 
 
 class TableModel(MetricBagging):
-    """Subclasses turn their targets into columns of numbers, and the blend's output into answers."""
+    """Subclasses turn their targets into columns of numbers, and the outputs into answers."""
 
     shares_scaler = True
     _classifies = False
@@ -59,6 +60,8 @@ class TableModel(MetricBagging):
     n_landmarks: Any
     views: Any
     outliers: str
+    blend_solution_: BlendSolution | None
+    _importances: Array | None
 
     def _given(
         self, rows: inputs.Rows, y: Array, labels: Array, groups: Any, weights: Array | None
@@ -129,7 +132,7 @@ class TableModel(MetricBagging):
             # Any of these states what the one SVR is to be, so nothing joins it unasked.
             stated = not (is_auto(self.kernel) and is_auto(self.C) and self.scale is True)
             stated |= bool(self.epsilon or self.constraints) or self.penalty is not None
-            names = None if blends and not stated else []
+            names: list[str] | None = None if blends and not stated else []
         else:
             given = [self.views] if isinstance(self.views, str) else self.views or []
             names = [checks.choice(name, "Each of views", VIEWS) for name in given]
@@ -197,6 +200,11 @@ class TableModel(MetricBagging):
         self.certificate_ = max(certificates, key=lambda each: each.worst)
         self._importances = None
 
+    @property
+    def _blend(self) -> Blend:
+        (blend,) = (each for each in self._predictors if isinstance(each, Blend))
+        return blend
+
     def _keep_rows(self, table: TableRows, data: Training) -> None:
         cleaned, self._memory = table.cleaned, None
         if (
@@ -233,7 +241,7 @@ class TableModel(MetricBagging):
     def feature_importances_(self) -> Array:
         check_is_fitted(self)
         if self._importances is None:  # On first use, since it costs as much as a fit.
-            layout, used = self.encoding_.layout, self._predictors[0].uses()
+            layout, used = self.encoding_.layout, self._blend.uses()
             spread = self._answers(self._rows[:1000]).std(axis=0)
             units = 1.0 if self._classifies else spread + (spread == 0)
             with one_blas_thread():
@@ -257,7 +265,7 @@ class TableModel(MetricBagging):
             In the table that ``fit`` was given. Wild rows and those of zero weight are left out.
         """
         X = inputs.new_rows(self, X)
-        if getattr(self, "_positions", None) is None:
+        if (positions := getattr(self, "_positions", None)) is None:
             raise InputError(
                 f"This model does not hold its training rows: it has over {_KEPT_ROWS:,}, or is "
                 "from an older file. Use NearestNeighbors on the output of transform."
@@ -270,4 +278,4 @@ class TableModel(MetricBagging):
         search = NearestNeighbors(n_neighbors=n_neighbors).fit(np.pad(space.embedded, pad))
         with one_blas_thread():
             distances, found = search.kneighbors(np.pad(space.embed(X), pad))
-        return (distances, self._positions[found]) if return_distance else self._positions[found]
+        return (distances, positions[found]) if return_distance else positions[found]

@@ -82,8 +82,8 @@ class TableRows:
         if found:
             warnings.warn(
                 f"These values are far from all the others, and were set aside: "
-                f"{'; '.join(found[:10])}{'; and more' * (len(found) > 10)}. Rows count from 0, and "
-                'wild_rows_ lists them. If they are right, set outliers="keep".',
+                f"{'; '.join(found[:10])}{'; and more' * (len(found) > 10)}. Rows count from 0, "
+                'and wild_rows_ lists them. If they are right, set outliers="keep".',
                 DataWarning,
                 stacklevel=5,
             )

@@ -1,4 +1,4 @@
-"""Other ways to see the features, in each of which a diagonal metric does what a linear map cannot."""
+"""Other ways to see the features, in which a diagonal metric does what a linear map cannot."""
 
 from dataclasses import dataclass
 
@@ -109,7 +109,7 @@ class Channels:
         chosen, others = measured & varies, np.flatnonzero(~measured & varies)
         centre, spread = X.mean(axis=0), X[:, chosen].std(axis=0)
         _, sizes, vectors = np.linalg.svd((X - centre)[:, chosen] / spread, full_matrices=False)
-        count = min(np.count_nonzero(sizes > 1e-6 * sizes[:1]), _COMPONENTS, max(len(X) // 5, 1))
+        count = min(int(np.sum(sizes > 1e-6 * sizes[:1])), _COMPONENTS, max(len(X) // 5, 1))
         axes = np.zeros((count, X.shape[1]))
         axes[:, chosen] = vectors[:count] / spread / sizes[:count, None] * len(X) ** 0.5
         sources = np.concatenate([np.full(count, -1), others])

@@ -43,7 +43,7 @@ class MetricFit:
         return self.A
 
 
-Fits = Sequence[ViewFit] | Sequence[MetricFit]
+Fits = Sequence[ViewFit | MetricFit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Blender:
             folds = Folds.of(data, [self.folds.draw(data, k) for k in range(len(members))])
             residuals = _held_out(own, folds)
         y = folds.y.reshape(len(folds.y), -1)
-        predicted, views = {METRIC: y - np.reshape(residuals, y.shape)}, {}
+        predicted, views = {METRIC: y - np.asarray(residuals).reshape(y.shape)}, {}
         warped = folds.with_targets(self.warps)
         rows = replace(data, y=self.warps(data.y.reshape(len(data.y), -1)))
         for name, (fits, mean) in self._candidates(members, own, svr, warped).items():

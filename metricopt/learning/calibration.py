@@ -14,7 +14,7 @@ _SOFTNESS = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """softmax(slopes @ (s, soft log of s) + offsets), where the scores s estimate the classes' marks.
+    """softmax(slopes @ (s, soft log of s) + offsets), where scores s estimate the classes' marks.
 
     The logarithm alone returns scores that are already chances. The line sharpens them.
     """

@@ -6,13 +6,13 @@ from metricopt._support.checks import Array
 from metricopt.learning.training import Training
 
 POOL_ROWS = 20_000  # The most rows that cells are cut from.
-ONE_CELL_ROWS = 500
-CELL_ROWS, MAX_CELLS = 220, 48  # Many small cells cover the data better than a few large ones.
+FEW_ROWS = 1000  # Up to here all rows are used, in cells of at most half this size.
+CELL_ROWS, MAX_CELLS = 160, 64  # Many small cells cover the data better than a few large ones.
 
 
 def pool(data: Training) -> Training:
     """Cells would cut across the user's splits, so with those there is only one."""
-    return data.sample(ONE_CELL_ROWS if data.splits else POOL_ROWS)
+    return data.sample(FEW_ROWS if data.splits else POOL_ROWS)
 
 
 def cells(data: Training, L: Array) -> list[Training]:
@@ -20,10 +20,11 @@ def cells(data: Training, L: Array) -> list[Training]:
 
     A random sample is sparser than the data, and would favour too smooth a kernel.
     """
-    if len(data.X) <= ONE_CELL_ROWS:
+    size = FEW_ROWS // 2 if len(data.X) <= FEW_ROWS else CELL_ROWS
+    if len(data.X) <= size or data.splits:
         return [data]
     E, found, rng = data.X @ L.T, [np.arange(len(data.X))], data.rng(6)
-    while len(found[0]) > CELL_ROWS:
+    while len(found[0]) > size:
         halves = []
         for rows in found:
             centred = E[rows] - E[rows].mean(axis=0)

@@ -15,7 +15,7 @@ from metricopt.learning.warp import Warps
 
 @dataclass(frozen=True, eq=False)
 class Cleaned:
-    """``rows``, ``wild_rows`` and ``wild_cells`` (by feature) are positions among the given rows."""
+    """``rows``, ``wild_rows`` and ``wild_cells`` (by feature) are positions in the given rows."""
 
     data: Training
     rows: Array
@@ -34,7 +34,7 @@ class Cleaned:
         targets: bool,
         known: Array | None = None,
     ) -> "Cleaned":
-        """``cells`` and ``targets`` say where to look for dirt. ``known`` masks rows found before."""
+        """``cells`` and ``targets`` say where to look for dirt. ``known`` masks earlier finds."""
         n = len(data.y)
         merged = Merged.of(data.X, data.y, np.ones(n) if data.weights is None else data.weights)
         if len(merged.rows) < n:

@@ -56,7 +56,11 @@ class Evidence:
         u, W = (1 - held_out) / (2 * fit) * beta, (1 - held_out) / free * M
         if held_out:
             diagonal = np.maximum(M.diagonal(), TINY)
-            w = held_out * (1 / sizes + self.softness * (1 / sizes).mean()) / (sizes.sum() * diagonal)
+            w = (
+                held_out
+                * (1 / sizes + self.softness * (1 / sizes).mean())
+                / (sizes.sum() * diagonal)
+            )
             u += M @ (r * (w * weights)[:, None])
             M *= np.sqrt(2 * w * squares)
             W += M @ M.T

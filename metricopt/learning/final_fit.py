@@ -17,6 +17,7 @@ from metricopt.learning.solver_choice import fastest, solve_with, svr_solver
 from metricopt.learning.training import at_most
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
+from metricopt.models.model import Model
 from metricopt.solvers.policy import is_auto
 
 EXACT_ROWS = 8000
@@ -96,7 +97,7 @@ def fit_svr(
     targets, tubes = targets - offsets, np.broadcast_to(epsilon, offsets.shape)
     candidates, data = np.arange(len(y)), (targets[:, 0], C, float(tubes[0]))
     with one_blas_thread(len(y) < 1500 and n_landmarks is None):
-        model: L2SVRDual | LandmarkSVR
+        model: Model[Any]
         if n_landmarks is None:
             rows, solver = np.asarray(X, dtype=float), svr_solver(solver, len(y))
             K = kernel(Expansion(kernel, kernel.embedding(A), rows).embedded)

@@ -14,7 +14,7 @@ from metricopt.geometry.psd import factor
 from metricopt.learning import search
 from metricopt.learning.algorithm import Setup
 from metricopt.learning.block_loss import Block, BlockLoss
-from metricopt.learning.cells import cells, pool, root
+from metricopt.learning.cells import FEW_ROWS, cells, pool, root
 from metricopt.learning.descent import Limits
 from metricopt.learning.final_fit import LEFT_OUT_ROWS, FittedSVR, fit_svr, landmark_count
 from metricopt.learning.kernel_fit import fit_kernel
@@ -115,7 +115,7 @@ class ShapedSVR:
         L, learn_C = root(A), self.setup.learn_C
         blocks = [Block.of(cell) for cell in cells(data, L)]
         limits = Limits(25, 0.3 / sum(len(block.y) for block in blocks), data.deadline)
-        if len(blocks) > 1 and self.setup.descent == "lbfgs":
+        if len(data.y) > FEW_ROWS and self.setup.descent == "lbfgs":
             # With more rows, fine detail along some directions becomes worth resolving.
             loss = BlockLoss([replace(block, X=block.X @ L.T) for block in blocks], self.shapes)
             ties = self.setup.layout.ties[np.diag(A) > 0]
@@ -126,10 +126,10 @@ class ShapedSVR:
             L, C = factor(run.A) @ L, run.C
             A = L.T @ L
         kernel, C = fit_kernel(blocks, L, self.shapes, C, limits, learn_C=learn_C)
-        if learn_C and len(blocks) == 1 and not data.splits and not data.deadline.passed:
+        if learn_C and len(data.y) <= FEW_ROWS and not data.splits and not data.deadline.passed:
             # The robust criterion may interpolate an outlier, which ruins its neighbours.
-            K, smoother = kernel(blocks[0].X @ L.T), (C * np.logspace(-4, 0, 9)).tolist()
-            C = search.best_C(K, blocks[0].y, smoother, None, data.weights, data.solvers.svr)[0]
+            K, smoother = kernel(data.X @ L.T), (C * np.logspace(-4, 0, 6)).tolist()
+            C = search.best_C(K, data.y, smoother, None, data.weights, data.solvers.svr)[0]
         return A, kernel, C
 
     def _with_residuals(

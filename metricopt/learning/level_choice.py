@@ -10,7 +10,7 @@ from metricopt._support.parallel import one_blas_thread
 from metricopt.learning import selection
 from metricopt.learning.algorithm import Setup
 from metricopt.learning.block_loss import Block, BlockLoss, thin_factor
-from metricopt.learning.cells import ONE_CELL_ROWS, cells, pool, root
+from metricopt.learning.cells import FEW_ROWS, cells, pool, root
 from metricopt.learning.levels import WIDE, Member
 from metricopt.learning.orchestrator import Aggregate
 from metricopt.learning.scaling import Scaler
@@ -58,7 +58,7 @@ class MeanAtBestLevel:
 
     def _checked(self, A: Array, C: float, members: Sequence[Member], data: Training) -> Array:
         kernel, selected = self.setup.kernel, members[0].level.selected
-        if len(data.y) > ONE_CELL_ROWS and selected and len(A) <= WIDE:
+        if len(data.y) > FEW_ROWS and selected and len(A) <= WIDE:
             # An effect too faint for a member's rows may be plain on these.
             before = sum(np.diag(member.named["weighted"].run.A) for member in members)
             A = A + 0.1 * np.trace(A) * np.diag(before * (np.diag(A) == 0)) / np.sum(before)

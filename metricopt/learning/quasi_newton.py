@@ -53,7 +53,7 @@ def quasi_newton(
 
     def evaluate(x: Array) -> tuple[float, Array]:
         # x holds log C, a common log-scale, then the features' own, then B.
-        p = base + min(x[1], 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
+        p = base + min(float(x[1]), 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
         mixing = x[2 + sizes[0] :]
         cost_C = float(np.exp(x[0])) if learn_C else C
         L = np.zeros((d, len(start)) if freedom == "full" else len(start))

@@ -92,7 +92,7 @@ class Ridge:
         """A function's slope in y, from its slopes in beta and the intercept."""
         return self._answer(by_beta, by_intercept)[0]
 
-    def variances(self, across: Array, own: Array) -> Array:
+    def variances(self, across: Array, own: float) -> Array:
         """Of other rows' predictions, were this a Gaussian process, in units of the kernel."""
         half = linalg.solve_triangular(self._factor, across.T, lower=True, check_finite=False)
         of_intercept = (1 - across @ self._ones) ** 2 / self._ones.sum()

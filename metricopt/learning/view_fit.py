@@ -104,7 +104,7 @@ class ViewLearner:
 
         def read(x: Array) -> ViewFit:
             logs = x[4] + x[5 : 5 + n_ties][self.ties] + x[5 + n_ties :][self.stretches]
-            mix = shapes.weights * np.exp(x[1:4])
+            mix = np.exp(x[1:4]) * shapes.weights
             C = min(_FIRST_C * np.exp(x[0]), _LARGEST / mix.sum())
             mixed = replace(shapes, weights=tuple(mix.tolist()))
             return ViewFit(ViewKernel(self.view, self.start * np.exp(logs), mixed), float(C))

@@ -50,7 +50,10 @@ def best_warp(y: Array, ridge: Ridge) -> Warp | None:
         z = z - z.mean()
         return float(len(y) * np.log(max(z @ ridge.adjoint(z, 0.0), TINY)) - 2 * log_slopes.sum())
 
-    warps = [*(Warp(low, high, each) for each in shifts), *(Warp(high, low, -s) for s in shifts[:3])]
+    warps = [
+        *(Warp(low, high, each) for each in shifts),
+        *(Warp(high, low, -s) for s in shifts[:3]),
+    ]
     costs = [cost(warp(y), -np.log(np.abs(y - warp.low + warp.shift))) for warp in warps]
     return warps[np.argmin(costs)] if min(costs) < cost(y, 0 * y) - _EVIDENCE else None
 
@@ -86,5 +89,5 @@ class Warps:
                 actual, low = (
                     weights @ ((each[:, j] - warp.low) / warp.shift + 1) for each in (y, plain)
                 )
-                shifts[j] = np.log(np.clip(actual / max(low, TINY), 0.5, 4)) / self.scales[j]
+                shifts[j] = np.log(np.clip(actual / max(float(low), TINY), 0.5, 4)) / self.scales[j]
         return shifts

@@ -12,10 +12,11 @@ REGRESSORS = [
     mo.SVRML(**FAST),
     mo.BagSVRML(2, **FAST),
     mo.MetricBagging(mo.SVRML(**FAST), 2, random_state=0),
-    mo.MetricSVR(2, max_iter=5, random_state=0),
+    mo.MetricSVR(2, max_iter=3, random_state=0),
     mo.MLKR(max_iter=10, random_state=0),
 ]
 FROM_LABELS = [
+    mo.MetricSVC(2, max_iter=3, random_state=0),
     mo.KernelLearner(n_pairs=100, n_components=5, random_state=0),
     mo.ContrastiveMetric(alpha=1e-3, random_state=0),
     *(learner(n_pairs=100, random_state=0) for learner in (mo.MMC, mo.ITML, mo.SDML)),
