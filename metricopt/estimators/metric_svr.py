@@ -54,7 +54,7 @@ class MetricSVR(RegressorMixin, TableModel):
     max_iter, tol
         For each descent. "auto" stops at gains that the rows cannot tell from chance.
     max_samples : float, int or "auto"
-        The rows that a member trains on. "auto" is four fifths, but at most 400.
+        The rows that a member trains on. "auto" is four fifths, but at most 280.
     resampling, aggregation, finish, kernel_solver : as in `MetricBagging`
         Here "metric" is that average, and "disjoint" the only scheme.
     cv : splitter, int or list of splits, optional
@@ -93,8 +93,9 @@ class MetricSVR(RegressorMixin, TableModel):
     encoding_ : the map from your columns to the features that the matrix is on
     freedom_ : "isotropic", "diagonal" or "full"
         Of the metric. "diagonal" stands for "full" above 40 features in use.
-    kernel_, C_, solution_ : of the metric's SVR; ``solution_`` is a list for several targets
-    certificate_ : the worst of all the SVRs that predict
+    kernel_, C_, solution_, certificate_ : of the metric's SVR
+        For several targets, a list of solutions and the worst certificate. The views' SVRs are
+        certified too, or the fit raises.
     n_landmarks_ : int, or None if they are exact
     components_, estimators_, history_, stationarity_, stop_reason_, n_iter_, solves_
 

@@ -196,8 +196,6 @@ class TableModel(MetricBagging):
     def _keep_blend(self, blend: Blend) -> None:
         self._predictors = [replace(blend, held_out=None)]
         self.blend_weights_, self.blend_solution_ = dict(blend.weights), blend.solution
-        certificates = (svr.solution.certificate for svr in blend.svrs)
-        self.certificate_ = max(certificates, key=lambda each: each.worst)
         self._importances = None
 
     @property

@@ -17,7 +17,6 @@ from metricopt.learning.solver_choice import fastest, solve_with, svr_solver
 from metricopt.learning.training import at_most
 from metricopt.models.l2svr_dual import L2SVRDual, SVRSolution
 from metricopt.models.landmark_svr import LandmarkSVR
-from metricopt.models.model import Model
 from metricopt.solvers.policy import is_auto
 
 EXACT_ROWS = 8000
@@ -97,7 +96,7 @@ def fit_svr(
     targets, tubes = targets - offsets, np.broadcast_to(epsilon, offsets.shape)
     candidates, data = np.arange(len(y)), (targets[:, 0], C, float(tubes[0]))
     with one_blas_thread(len(y) < 1500 and n_landmarks is None):
-        model: Model[Any]
+        model: Any
         if n_landmarks is None:
             rows, solver = np.asarray(X, dtype=float), svr_solver(solver, len(y))
             K = kernel(Expansion(kernel, kernel.embedding(A), rows).embedded)
@@ -114,7 +113,8 @@ def fit_svr(
         for k, (target, tube) in enumerate(zip(targets.T, tubes, strict=True)):
             if k:
                 model = model.with_data(y=target, **({"epsilon": float(tube)} if tube else {}))
-            solutions.append(solution := solve_with(model, solver))
+            solution: SVRSolution = solve_with(model, solver)
+            solutions.append(solution)
             if leave_out and isinstance(model, LandmarkSVR):
                 found.append(model.form.leave_one_out(solution.beta, solution.intercept, left_out))
         if leave_out and isinstance(model, L2SVRDual):

@@ -24,6 +24,11 @@ def test_the_quick_start():
     assert steps and all(step.svr_certificate.ok and step.metric_certificate.ok for step in steps)
 
 
+def test_bayesian_optimisation_nears_the_minimum():
+    found = run("gallery.bayesian_optimisation")["y"]
+    assert found.min() < 0.5 < found[:15].min()
+
+
 def test_pairs_improve_the_clustering():
     found = run("gallery.clustering")
     assert found["after"] > found["before"] + 0.1
