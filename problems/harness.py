@@ -66,7 +66,7 @@ def in_new_process(function, *arguments, **keywords):
 
 
 def rmse(y, predicted):
-    return float(np.sqrt(np.mean((y - predicted) ** 2)))
+    return float(np.sqrt(np.mean((np.asarray(y) - predicted) ** 2)))
 
 
 def geometric_mean(values):

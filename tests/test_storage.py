@@ -50,7 +50,7 @@ VARIANTS = [
 FILES = sorted(SAVED.glob("*/*.metricopt"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 # Only the fit that sets it reads it.
-SCRATCH = {("FittedSVR", "residuals")}
+SCRATCH = {("FittedSVR", "residuals"), ("FittedSVR", "left_out")}
 
 
 def reloaded(model, folder):
@@ -170,7 +170,9 @@ def test_files_of_every_release_open_whole(path, tmp_path):
 @pytest.mark.parametrize("folder", sorted(SAVED.iterdir()), ids=lambda folder: folder.name)
 def test_every_format_has_a_file_for_every_estimator(folder):
     found = {type(mo.load(path)) for path in folder.glob("*.metricopt")}
-    younger = {"v1": {mo.ContrastiveMetric, mo.GMML, mo.LFDA, mo.NCA}}.get(folder.name, set())
+    younger = {"v1": {mo.ContrastiveMetric, mo.GMML, mo.LFDA, mo.NCA, mo.MetricSVC}}.get(
+        folder.name, set()
+    )
     assert found == {mo.Metric, *map(type, ESTIMATORS)} - younger
 
 

@@ -25,6 +25,7 @@ from metricopt.models.blend_qp import BlendQP, BlendSolution
 _PULL = 10.0  # Towards equal weights, as a number of rows.
 _LEAST_WEIGHT = 0.04
 _QUICK_ROWS = 280
+_CALM = 5.0  # A row counts half at this many times the mean squared error.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ class Blender:
             views[name] = ViewSVR(svrs, self.warps, self.warps.corrections(y, z, folds.weights))
             predicted[name] = self.warps.inverse(z + views[name].shifts)
         scale = np.sqrt(folds.weights)[:, None] / scaler.y_scale
-        weights, solution = _weigh({name: (p - y) * scale for name, p in predicted.items()})
+        weights, solution = weigh({name: (p - y) * scale for name, p in predicted.items()})
         blended = np.sum([weights[name] * each for name, each in predicted.items()], axis=0)
         views = {name: view for name, view in views.items() if weights[name]}
         return Blend(
@@ -156,12 +157,15 @@ def _held_out(fits: Fits, folds: Folds) -> Array:
     return folds.joined(found)
 
 
-def _weigh(errors: dict[str, Array]) -> tuple[dict[str, float], BlendSolution | None]:
+def weigh(errors: dict[str, Array]) -> tuple[dict[str, float], BlendSolution | None]:
     """A part of little weight is not worth its time, so the rest are weighed again without it."""
     kept, solution, found = list(errors), None, np.ones(1)
+    # A few rows that every part gets badly wrong would otherwise choose the weights.
+    squares = np.mean([(each**2).sum(axis=1) for each in errors.values()], axis=0)
+    shares = 1 / np.sqrt(1 + squares / (_CALM * squares.mean() or 1.0))[:, None]
     while len(kept) > 1:
-        R = np.column_stack([errors[name].ravel() for name in kept])
-        solution = BlendQP(R, _PULL * (R * R).mean(axis=0).min() / len(errors[METRIC])).solve()
+        R = np.column_stack([(shares * errors[name]).ravel() for name in kept])
+        solution = BlendQP(R, _PULL * (R * R).mean(axis=0).min() / len(shares)).solve()
         if (found := solution.weights).min() >= _LEAST_WEIGHT:
             break
         del kept[found.argmin()]

@@ -15,6 +15,7 @@ from metricopt.learning.training import Training, at_most
 from metricopt.learning.view_fit import ViewFit, ViewLearner
 from metricopt.learning.warp import Warps, best_warp
 
+_NEIGHBOURS = 10
 _FEWEST = 20  # Values, to tell a tail from.
 _NORMAL_TAIL = 0.22  # What `beyond_the_tail` estimates for a normal distribution.
 _PILOT_ROWS = (250, 1000)  # To learn the pilot's kernel on, and to fit it on.
@@ -106,6 +107,16 @@ class Pilot:
             residuals[some] = ridge.residuals(self.fit.gram(X[some], X[rows]), targets[some])
         return np.abs(residuals)
 
+    def _have_company(self, wild: Array, targets: Array, sizes: Array) -> Array:
+        """Whether a near row has a like target, as beside a jump that a smooth fit cannot follow."""
+        rows, X, found = self._sample(wild, 5 * _PILOT_ROWS[1]), self.data.X, []
+        known = self.fit.embedded(X[rows])
+        for row in np.flatnonzero(wild):
+            distances = ((known - self.fit.embedded(X[[row]])) ** 2).sum(axis=1)
+            near = targets[rows[np.argsort(distances, kind="stable")[:_NEIGHBOURS]]]
+            found.append(np.abs(near - targets[row]).max(axis=1).min() < sizes[row].max() / 3)
+        return np.array(found, dtype=bool)
+
     def wild_rows(self, doubtful: Array) -> Array:
         """A mask. A target must be far off both as it is and warped, so that skew is not dirt.
 
@@ -128,6 +139,7 @@ class Pilot:
         for column, each in enumerate(sizes.T):
             rows = beyond_the_tail(each, 0.03)
             wild[rows[far[rows, column % count]]] = True
+        wild[wild] = ~self._have_company(wild, targets[:, :count], sizes[:, :count])
         poor = (sizes > np.quantile(sizes, 0.8, axis=0))[:, count:].any(axis=1)
         return wild | doubtful & poor
 

@@ -25,6 +25,5 @@ for step in range(30):
     chosen = candidates[[np.argmax(deviation * (z * norm.cdf(z) + norm.pdf(z)))]]
     X, y = np.vstack([X, chosen]), np.append(y, branin(chosen))
 
-print(
-    f"Best of {len(y)} points: {y.min():.3f}. Of as many at random: {branin(rng.random(X.shape)).min():.3f}"
-)
+at_random = branin(rng.random(X.shape))
+print(f"Best of {len(y)} points: {y.min():.3f}. Of as many at random: {at_random.min():.3f}")

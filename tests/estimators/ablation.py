@@ -18,12 +18,14 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import metricopt as mo
-from problems import harness
+from problems import harness, tables
+from problems.benchmarks import raw_tables
 from problems.datasets import PAPER_SETS, n_splits, split
 from tests.estimators.stages import STAGES
 
 ROOT = Path(__file__).parents[2]
 FIRST_SPLIT, SPLITS = 100, {20: 6, 5: 2, 2: 1}  # Fewer than the benchmark's, and other ones.
+TABLES = [*tables.REGRESSION, "meats", "mlc_churn", "attrition", "hpc_data", "glass", "segment"]
 
 
 def run_without(stage, *arguments):
@@ -41,37 +43,44 @@ def run_without(stage, *arguments):
 
 def measure(options, name, k):
     """A stage that follows the members starts from those of the whole method."""
+    if name in TABLES:
+        return raw_tables.measure(options.data, name, k, "ours")
     X, y, X_test, y_test = split(options.data, name, k)
     kept, stage = options.out / f"{name}_{k}.pickle", STAGES.get(options.worker)
-    model = mo.MetricSVR(warm_start=True, random_state=0)
+    model = mo.MetricSVR(views=None, warm_start=True, random_state=0)
     if stage and not stage.in_members:
         model = pickle.loads(kept.read_bytes())
     model.fit(X, y)
     if not stage:
         kept.write_bytes(pickle.dumps(model))
-    return {"rmse": harness.rmse(y_test, model.predict(X_test))}
+    return {"error": harness.rmse(y_test, model.predict(X_test))}
+
+
+def whole(stage):
+    return "whole tables" if STAGES[stage].on_tables else "whole"
 
 
 def errors(options, stage):
-    cases = [
-        {"name": name, "k": FIRST_SPLIT + k}
-        for name in PAPER_SETS
-        for k in range(SPLITS[n_splits(name)])
-    ]
+    counts = {name: SPLITS[n_splits(name)] for name in PAPER_SETS}
+    if stage == "whole tables" or stage in STAGES and STAGES[stage].on_tables:
+        counts = dict.fromkeys(TABLES, 2)
+    cases = [{"name": name, "k": FIRST_SPLIT + k} for name in counts for k in range(counts[name])]
     table = harness.run(options.out / stage.replace(" ", "-"), partial(measure, options), cases)
-    return table.groupby("name").rmse.mean()
+    return table.groupby("name").error.mean()
 
 
 def ablate(options):
     ratios, paths = {}, ["--data", options.data.resolve(), "--out", options.out.resolve()]
-    for name in ["whole", *options.only]:
+    for name in [*sorted(set(map(whole, options.only))), *options.only]:
         done = run_without(STAGES.get(name), __spec__.name, *paths, "--worker", name)
         assert not done.returncode, done.stderr.decode()
-        found = errors(options, name) / errors(options, "whole")
+        if name not in STAGES:
+            continue
+        found = errors(options, name) / errors(options, whole(name))
         ratios[name] = harness.geometric_mean(found), found.max(), found.idxmax()
         print(name, *ratios[name], flush=True)
     table = pd.DataFrame(ratios, ["mean", "worst", "on"]).T
-    harness.show("Test RMSE without the stage, over that with it", table)
+    harness.show("Test error without the stage, over that with it", table)
 
 
 def untested(options):

@@ -9,6 +9,7 @@ class Stage(NamedTuple):
     new: str
     test: str
     in_members: bool = False
+    on_tables: bool = False  # Whether it is measured on the raw tables, or on the metric alone.
 
 
 CHOICE, FINISH, LEVELS = (f"learning/{name}.py" for name in ("level_choice", "finishing", "levels"))
@@ -43,15 +44,15 @@ STAGES = {
         "and False",
         MAIN + "an_effect_too_faint_for_a_member_is_found_on_all_rows",
     ),
-    "refine": Stage(FINISH, "if len(blocks) > 1 and", "if False and", error("fine-detail")),
+    "refine": Stage(FINISH, "if len(data.y) > FEW_ROWS and", "if False and", error("fine-detail")),
     "lower C": Stage(
         FINISH,
-        "if learn_C and len(blocks) == 1",
+        "if learn_C and len(data.y) <= FEW_ROWS",
         "if False",
         MAIN + "C_is_lowered_when_a_wrong_target_spoils_its_neighbours",
     ),
     "mixture": Stage(
-        "estimators/metric_svr.py", "MIXTURE if free", "setup.kernel if free", error("smooth")
+        "estimators/table_model.py", "MIXTURE if free", "setup.kernel if free", error("smooth")
     ),
     "cells": Stage(
         "learning/cells.py",
@@ -59,7 +60,7 @@ STAGES = {
         "rng.permutation(len(rows))",
         OWN + "cells_are_as_dense_as_the_data",
     ),
-    "remembering": Stage(FINISH, "if self.remembers and", "if False and", COPIES),
+    "remembering": Stage("learning/copies.py", "= self.agreement *", "= 0 *", COPIES),
     "full level": Stage(
         LEVELS,
         "return 1 < int(",
@@ -69,7 +70,7 @@ STAGES = {
     ),
     "forwards": Stage(
         LEVELS,
-        "np.count_nonzero(setup.start) > WIDE",
+        "len(np.unique(setup.layout.columns[setup.start > 0])) > WIDE",
         "False",
         OWN + "wide_data_takes_few_solves_for_each_feature",
         True,
@@ -84,5 +85,32 @@ STAGES = {
     "mixing prior": Stage(
         DESCENT, "mixing: float = 6.0", "mixing: float = 0.0", error("additive"), True
     ),
-    "copies": Stage(LOSS, "originals(data.X, data.y)[0]", "slice(None)", COPIES, True),
+    "copies": Stage("learning/copies.py", "or len(first) < 5", "or True", COPIES, True),
+}
+
+
+def of_tables(file, old, new, test):
+    return Stage(f"learning/{file}.py", old, new, f"test_raw_tables.py::test_{test}", True, True)
+
+
+BOTH, TAILS = '["steps", "ranks"] if', "ranks_and_a_warp_suit_heavy_tails"
+STAGES |= {
+    "steps": of_tables("view_fit", BOTH, '["ranks"] if', "steps_see_thresholds_in_single_columns"),
+    "ranks": of_tables("view_fit", BOTH, '["steps"] if', TAILS),
+    "channels": of_tables(
+        "view_fit", '["channels"] *', "[] *", "collinear_channels_are_whitened_without_help"
+    ),
+    "warp": of_tables("warp", "_EVIDENCE = 10.0", "_EVIDENCE = np.inf", TAILS),
+    "warped metric": of_tables(
+        "blending", "if found and any(", "if False and any(", "a_warped_target_may_be_oblique"
+    ),
+    "stretches": of_tables(
+        "view_fit", "_STRETCHES = 4", "_STRETCHES = 1", "steps_gather_where_the_threshold_is"
+    ),
+    "calm blend": of_tables(
+        "blending", "_CALM = 5.0", "_CALM = np.inf", "one_bad_row_does_not_choose_the_blend"
+    ),
+    "squares for marks": of_tables(
+        "block_loss", "_SQUARES = 10.0", "_SQUARES = 0.02", "marks_are_scored_by_their_chances"
+    ),
 }

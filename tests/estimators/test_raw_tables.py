@@ -14,6 +14,8 @@ from sklearn.inspection import permutation_importance
 from sklearn.metrics import pairwise_distances
 
 import metricopt as mo
+from metricopt.learning.blending import weigh
+from metricopt.learning.block_loss import Block
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("error::metricopt.DataWarning", "error::RuntimeWarning")
@@ -60,8 +62,42 @@ def test_steps_see_thresholds_in_single_columns():
 def test_ranks_and_a_warp_suit_heavy_tails():
     Z = np.random.default_rng(0).normal(size=(1200, 4))
     X, y = np.exp(2 * Z), np.exp(0.5 * Z[:, 0] + 0.4 * Z[:, 1] + 0.1 * np.roll(Z[:, 3], 1))
-    with_views, without = (fitted(X[:200], y[:200], views=v) for v in (["ranks"], None))
+    with_views, without = (fitted(X[:200], y[:200], views=v) for v in ("auto", None))
+    assert with_views.blend_weights_["ranks"] > 0.5
     assert cases.rmse(with_views, X[200:], y[200:]) < 0.7 * cases.rmse(without, X[200:], y[200:])
+
+
+def test_a_warped_target_may_be_oblique():
+    X = np.random.default_rng(0).normal(size=(1200, 5))
+    y = np.exp(np.sin(X[:, :4].sum(axis=1)) + 0.5 * X[:, 0] + 0.03 * np.roll(X[:, 4], 1))
+    with_views, without = (fitted(X[:200], y[:200], views=v) for v in ("auto", None))
+    assert cases.rmse(with_views, X[200:], y[200:]) < 0.9 * cases.rmse(without, X[200:], y[200:])
+
+
+def test_steps_gather_where_the_threshold_is():
+    X = np.random.default_rng(0).uniform(size=(200, 2))
+    model = fitted(X, (X[:, 0] > 0.87) + 0.1 * np.roll(X[:, 1], 1), n_estimators=1)
+    kernel = model.estimators_[0].views["steps"].kernel
+    weights = kernel.weights[kernel.view.sources == 0]
+    assert weights[-2] > 5 * weights[2]
+
+
+def test_one_bad_row_does_not_choose_the_blend():
+    errors = np.random.default_rng(0).normal(size=(2, 400, 1)) * [[[1]], [[2]]]
+    errors[:, 0, 0] = 60, 40
+    assert weigh(dict(enumerate(errors)))[0][0] > 0.65
+
+
+def test_marks_are_scored_by_their_chances():
+    """By |residual|, a kernel that only ever predicts the commoner class would look best."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1)).repeat(2, axis=0) + 1e-3 * rng.normal(size=(400, 1))
+    block = Block.of(mo.Training(X, (rng.random(400) < 0.1) * 1.0), held_out=1.0)
+    wide, narrow = (mo.Kernel(("rbf",), widths=(width,))(X) for width in (1e-3, 1e4))
+    assert (
+        block.criterion(wide, block.y, 10.0).value
+        < block.criterion(narrow, block.y, 10.0).value - 0.1
+    )
 
 
 def test_collinear_channels_are_whitened_without_help():

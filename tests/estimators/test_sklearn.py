@@ -13,7 +13,16 @@ import metricopt as mo
 from tests.estimators.every import ESTIMATORS, data, each, output
 
 
-@parametrize_with_checks([*ESTIMATORS, mo.ContrastiveMetric()])
+def exemptions(estimator):
+    if not isinstance(estimator, mo.MetricBagging | mo.SVRML):
+        return {}
+    reason = "Rows are split at random, so a weight of k cannot equal k copies."
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks([*ESTIMATORS, mo.ContrastiveMetric()], expected_failed_checks=exemptions)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -5,12 +7,15 @@ from scipy import optimize
 from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
 
 import metricopt as mo
+from metricopt.data.layout import Layout
+from metricopt.geometry.views import Ranks, Steps
 from metricopt.learning import search
 from metricopt.learning.block_loss import Block, BlockLoss
 from metricopt.learning.descent import Limits
 from metricopt.learning.kernel_fit import _criterion
 from metricopt.learning.quasi_newton import quasi_newton
 from metricopt.learning.ridge import Ridge
+from metricopt.learning.view_fit import ViewFit, ViewLearner, _slopes
 from tests import cases
 
 X, y = cases.regression(140)
@@ -94,3 +99,38 @@ def test_the_quasi_newton_gradient_matches_finite_differences(freedom, trace_wei
     loss, start = BlockLoss([Block.of(mo.Training(X, y))], KERNEL), np.array([0.3, 0.0, 0.1])
     quasi_newton(loss, start, 10.0, Limits(5, 0.0), freedom, trace_weight=trace_weight)
     assert sizes == [{"isotropic": 2, "diagonal": 4, "full": 8}[freedom]]
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS[:2])
+def test_gradients_with_weights_and_several_targets_match_finite_differences(splitter):
+    weights, Y = np.random.default_rng(0).uniform(0.2, 3, 140), np.column_stack([y, X[:, 2] ** 2])
+    data = mo.Training(X, Y, splits=splitter and [*splitter.split(X)], weights=weights)
+    loss, L, move = BlockLoss([Block.of(data)], KERNEL), np.array([0.5, 0.3, 0.8]), X[0]
+    slope = loss.slope(L, 10.0)
+    by_L = cases.central_difference(lambda h: loss.log_value(L + h * move, 10.0))
+    by_C = cases.central_difference(lambda h: loss.log_value(L, 10 * np.exp(h)))
+    found = [2 * L * slope.gradient @ move, slope.log_C_gradient]
+    assert_allclose(found, slope.value * np.array([by_L, by_C]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("view", [Steps, Ranks])
+def test_a_views_slopes_match_finite_differences(view):
+    fit = ViewLearner.of(view.of(X), X, Layout.plain(3)).first()
+    block, kernel = Block.of(mo.Training(fit.kernel.view(X), y)), fit.kernel
+    rng = np.random.default_rng(0)
+    shapes, features = rng.normal(size=3), rng.normal(size=len(kernel.weights))
+
+    def value(h):
+        mix = replace(kernel.shapes, weights=tuple(kernel.shapes.weights * np.exp(h * shapes)))
+        moved = replace(kernel, weights=kernel.weights * np.exp(h * features), shapes=mix)
+        return block.criterion(ViewFit(moved, 1.0).gram(X), block.y, fit.C * np.exp(h)).value
+
+    _, by_C, by_shape, by_feature = _slopes(fit, block)
+    found = by_C + by_shape @ shapes + by_feature @ features
+    assert found == pytest.approx(cases.central_difference(value), rel=1e-5)
+
+
+def test_further_targets_get_the_answers_of_their_own_solves():
+    Y, weights = np.column_stack([y, X[:, 2]]), np.linspace(0.5, 2, 140)
+    alone = mo.L2SVRDual(K, Y[:, 1], 10.0, 0.0, sample_weight=weights).solve("CLARABEL")
+    assert_allclose(Ridge.trial(K, Y, 10.0, weights=weights).beta[:, 1], alone.beta, atol=1e-5)

@@ -9,7 +9,15 @@ from problems.benchmarks.soundness import FALSEHOODS, case, chunks, examine, jud
 from problems.benchmarks.soundness.base import INFEASIBLE, UNBOUNDED, WELL_POSED
 from problems.benchmarks.soundness.runs import Run
 
-MODELS = ["MetricProblem", "MetricProx", "L2SVRDual", "LandmarkSVR", "KernelWeightLP", "own Model"]
+MODELS = [
+    "MetricProblem",
+    "MetricProx",
+    "L2SVRDual",
+    "LandmarkSVR",
+    "KernelWeightLP",
+    "own Model",
+    "BlendQP",
+]
 
 
 @cache

@@ -29,6 +29,7 @@ BY_REMAINDER = {
     17: composed.with_oracle,
     18: composed.with_softmax,
     19: programs.program,
+    35: simplex.blend,
     36: from_pairs,
     38: split,
     39: programs.program,
