@@ -9,6 +9,7 @@ from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
 from metricopt._support.checks import Array
 from metricopt.data.columns import Column
+from metricopt.errors import InputError
 
 MOST_LEVELS = 24
 _HASHED = 16
@@ -34,6 +35,7 @@ class Quantity:
     marks_gaps: bool
     order: tuple[str, ...] = ()
     periods: tuple[str, ...] = ()
+    zone: str | None = None
 
     @classmethod
     def fit(cls, column: Column, kind: str) -> tuple["Quantity", Array]:
@@ -45,14 +47,23 @@ class Quantity:
             if kind == "date" and np.ptp(present) > 1.5 * days and np.ptp(present % days) > 1e-6
         ]
         fill = float(np.median(present)) if len(present) else 0.0
-        code = cls(kind, fill, 0 < len(present) < len(values), column.order, tuple(periods))
+        code = cls(
+            kind, fill, 0 < len(present) < len(values), column.order, tuple(periods), column.zone
+        )
         return code, code.features(values)
 
     def read(self, column: Column) -> Array:
+        if self.zone and column.zone and self.zone != column.zone:
+            raise InputError(
+                f"Column {column.name!r} of X is in the time zone {column.zone}, but fit saw "
+                f"{self.zone}, whose clock it learned. Convert it."
+            )
         if self.kind != "ordered":
             return column.read_as(self.kind)
         ranks = {level: rank for rank, level in enumerate(self.order)}
-        return np.array([ranks.get(text, np.nan) for text in column.texts], dtype=float)
+        return np.array(
+            [ranks.get(text, np.nan) for text in column.spelled_as(self.order)], dtype=float
+        )
 
     def encode(self, column: Column) -> Array:
         return self.features(self.read(column))
@@ -99,13 +110,22 @@ class Categories:
             return code, code.encode(column)
         code = cls(levels, False, *_means(column.texts, targets))
         features = code.encode(column)
+        met, texts = 0, column.texts
         for held in (folds == fold for fold in np.unique(folds)):
-            others = cls(levels, False, *_means(column.texts[~held], targets[~held]))
-            features[held] = others.encode(column.take(held))
+            known, means = _means(texts[~held], targets[~held])
+            means[-1] = np.asarray(code.means)[-1]  # Or a fold's own mean would show in it.
+            features[held] = cls(levels, False, known, means).encode(column.take(held))
+            met += len(set(texts[held]).intersection(known))
+        if met < MOST_LEVELS:  # As for ids: training could not show what a mean is worth.
+            code = cls(levels or (values[0],))
+            return code, code.encode(column)
         return code, features
 
     def encode(self, column: Column) -> Array:
-        texts, marks = column.texts, np.empty((len(column.texts), 0))
+        texts, marks = (
+            column.spelled_as(self.known or self.levels),
+            np.empty((len(column.values), 0)),
+        )
         if self.levels:
             options = {"sparse_output": False, "handle_unknown": "ignore"}
             encoder = OneHotEncoder(categories=[np.array(self.levels, dtype=object)], **options)

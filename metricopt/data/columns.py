@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 
 import narwhals.stable.v2 as nw
@@ -13,6 +13,10 @@ from metricopt.errors import DataWarning, InputError
 
 _DAY = 86_400
 _ABSENT = {"", "nan", "NaT", "<NA>"}
+
+
+class CellError(InputError, TypeError):
+    """scikit-learn expects a TypeError here."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +31,19 @@ class Column:
     kind: str
     values: Array
     order: tuple[str, ...] = ()
+    zone: str | None = None
 
     @cached_property
     def texts(self) -> Array:
         """A gap is the empty string."""
-        return np.array([_text(value) for value in self.values.tolist()], dtype=object)
+        return np.array([_text(value, self.name) for value in self.values.tolist()], dtype=object)
+
+    def spelled_as(self, levels: tuple[str, ...]) -> Array:
+        """`texts`, where a number stands for the level that reads as it, as 1010 for "01010"."""
+        if self.kind != "number":
+            return self.texts
+        spellings = {_text(_number(level), self.name) or level: level for level in levels}
+        return np.array([spellings.get(text, text) for text in self.texts], dtype=object)
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
@@ -76,7 +88,7 @@ class Column:
         return values
 
     def take(self, rows: Array) -> "Column":
-        return Column(self.name, self.kind, self.values[rows], self.order)
+        return Column(self.name, self.kind, self.values[rows], self.order, self.zone)
 
 
 def listed(rows: Array) -> str:
@@ -124,13 +136,15 @@ def _from_series(series: nw.Series) -> Column:
         values = np.array(series.to_list(), dtype=object)
         if not nw.is_ordered_categorical(series):
             return Column(name, "category", values)
+        texts = Column(name, "category", values).texts
         order = dtype.categories if isinstance(dtype, nw.Enum) else series.cat.get_categories()
-        return Column(name, "ordered", values, tuple(map(_text, order)))
+        return Column(name, "ordered", texts, tuple(_text(level, name) for level in order))
     if dtype.is_numeric() or dtype == nw.Boolean:
         if (values := series.to_numpy()).dtype.kind == "O":
             values = np.where(series.is_null().to_numpy(), np.nan, values).astype(float)
         return _from_values(name, values)
-    return _from_values(name, np.fromiter(series.to_list(), object, len(series)))
+    values = np.fromiter(series.to_list(), object, len(series))
+    return Column(name, "text", values, zone=getattr(dtype, "time_zone", None))
 
 
 def _from_values(name: str, values: Array) -> Column:
@@ -143,7 +157,7 @@ def _from_values(name: str, values: Array) -> Column:
     return Column(name, "text", values.astype(object))
 
 
-def _text(value: object) -> str:
+def _text(value: object, name: str) -> str:
     """The same text for the same value, whichever library or type held it."""
     match value:
         case None:
@@ -153,18 +167,26 @@ def _text(value: object) -> str:
         case bool() | np.bool_():
             return str(int(value))
         case float() | np.floating():
-            text = str(int(value)) if value % 1 == 0 else repr(float(value))
+            text = str(int(value)) if abs(value) < 1e15 and value % 1 == 0 else repr(float(value))
         case timedelta():
-            return _text(value.total_seconds())
+            return _text(value.total_seconds(), name)
+        case time():
+            return str(3600 * value.hour + 60 * value.minute + value.second)
         case dict() | list() | set() | np.ndarray():
             kind = type(value).__name__
-            raise TypeError(f"A cell's argument must be a string or a number, not a {kind}.")
+            raise CellError(
+                f"Column {name!r} of X holds a {kind}, but each argument must be a string or a "
+                "number or a date. Give each part a column."
+            )
         case _:
+            value = getattr(value, "start_time", value)  # Of a pandas period.
             text = value.isoformat() if isinstance(value, date) else str(value)
     return "" if text in _ABSENT else text
 
 
 def _number(text: str) -> float:
+    if len(text) > 15 and text.isdigit():  # An id, which a float would round.
+        return np.nan
     try:
         return float(text)
     except ValueError:

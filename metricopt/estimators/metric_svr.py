@@ -23,7 +23,7 @@ from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.orchestrator import Ensemble
 from metricopt.learning.solver_choice import SolverOptions
 from metricopt.learning.training import Training
-from metricopt.learning.uncertainty import Novelty, Uncertainty
+from metricopt.learning.uncertainty import Uncertainty
 from metricopt.supervision.sampling import require_rows
 
 
@@ -195,10 +195,13 @@ class MetricSVR(RegressorMixin, TableModel):
     def _keep_uncertainty(self, ensemble: Ensemble, data: Training) -> None:
         self._uncertainty, self._residuals = None, np.empty(0)
         for blend in (each for each in ensemble.predictors if isinstance(each, Blend)):
-            assert blend.held_out
+            held = blend.held_out
+            assert held
+            if self.constraints:  # What they exclude must not show in the deviations either.
+                held = replace(held, allowed=np.diag(blend.svr.A) > 0)
             with one_blas_thread():
                 layout = self.encoding_.layout
-                self._uncertainty = Uncertainty.fit(blend.svr, blend.held_out, data, layout)
+                self._uncertainty = Uncertainty.fit(blend.svr, held, data, layout)
         svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
         found = [svr.residuals for svr in svrs if svr.residuals is not None]
         like_members = svrs and (self.aggregation in AVERAGES or self._weights_kernels())
@@ -217,7 +220,7 @@ class MetricSVR(RegressorMixin, TableModel):
         for wild, since it may be the optimum that you are looking for.
         """
         check_is_fitted(self)
-        if getattr(self, "_uncertainty", None) is None:
+        if (uncertainty := getattr(self, "_uncertainty", None)) is None:
             raise InputError("refit needs a fit with the default aggregation and finish. Call fit.")
         rows, blend = inputs.read(self, X, reset=False, least=2), self._blend
         y = inputs.several_targets(self, y, inputs.count(rows))
@@ -230,7 +233,7 @@ class MetricSVR(RegressorMixin, TableModel):
         keep_svr(self, blend.svr)
         self._keep_blend(blend)
         self._keep_rows(table, data)
-        self._uncertainty = replace(self._uncertainty, novelty=Novelty.of(blend.svr, data))  # type: ignore[type-var]
+        self._uncertainty = uncertainty.on(blend.svr, data)
         self.stop_reason_ = "completed"
         return self
 

@@ -18,7 +18,7 @@ from metricopt.estimators import inputs
 from metricopt.estimators.bagging import MetricBagging, chosen_part
 from metricopt.estimators.members import Parts
 from metricopt.estimators.settings import read_setup, read_solvers
-from metricopt.estimators.table_rows import TableRows
+from metricopt.estimators.table_rows import TableRows, sound_validation, warn_of_counts
 from metricopt.geometry.kernels import Kernel
 from metricopt.geometry.landmarks import Expansion
 from metricopt.geometry.psd import factor
@@ -88,8 +88,11 @@ class TableModel(MetricBagging):
             self._weighted(table),
         )
         table.warn()
+        warn_of_counts(data.X, data.y, data.weights if given.weights is not None else None)
         if held[0] is not None:
-            data = replace(data, X_val=inputs.validation_rows(self, *held), y_val=held[1])
+            X_val, y_val = inputs.validation_rows(self, *held), held[1]
+            kept = sound_validation(y_val, data.y) if all(dirt.values()) else slice(None)
+            data = replace(data, X_val=X_val[kept], y_val=y_val[kept])
         data = reserving(self._aggregator(None), data)
         parts = self._table_parts(data, table.cleaned.warps)
         ensemble = self._orchestrator(data, parts).fit(data, np.ones(count), earlier)

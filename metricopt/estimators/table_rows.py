@@ -14,6 +14,7 @@ from metricopt.errors import DataWarning
 from metricopt.estimators import inputs
 from metricopt.learning.cleaning import Cleaned
 from metricopt.learning.copies import row_keys
+from metricopt.learning.dirt import wild_beside
 from metricopt.learning.training import Training
 from metricopt.supervision.sampling import label_codes
 
@@ -87,3 +88,27 @@ class TableRows:
                 DataWarning,
                 stacklevel=5,
             )
+
+
+def sound_validation(y_val: Array, y: Array) -> Array:
+    """The validation rows whose targets are not wild."""
+    if len(wild := wild_beside(y_val, y)):
+        message = f"y_val is far from all other targets in {listed(wild)}, which were set aside."
+        warnings.warn(
+            f'{message} If they are right, set outliers="keep".', DataWarning, stacklevel=5
+        )
+    return np.delete(np.arange(len(y_val)), wild)
+
+
+def warn_of_counts(X: Array, y: Array, weights: Array | None) -> None:
+    """In a table of counts, the rows that are left to predict a row are those that disagree."""
+    if weights is None or weights.min() == weights.max():
+        return
+    distinct = (len(np.unique(row_keys(each))) for each in (X, np.column_stack([X, y])))
+    if next(distinct) <= 0.6 * len(X) and next(distinct) == len(X):
+        warnings.warn(
+            "These rows look like a table of counts, but a weighted row is held out as one row, so "
+            "little can be learned. Repeat each row by its count instead.",
+            DataWarning,
+            stacklevel=5,
+        )

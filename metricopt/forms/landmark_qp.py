@@ -115,11 +115,12 @@ class Hessian:
         self.form, m = form, len(form.nystrom.kept)
         self._weights = np.zeros(len(form.y))
         self._second, self._first = np.zeros((m, m), order="F"), np.zeros(m)
+        self._late = form.nystrom.rounding(form.costs.sum()) < 0.03  # It halves the work.
 
     def move_to(self, weights: Array, targets: Array) -> Array:
         """Update to these row weights, and return F' targets over the rows that changed."""
         nystrom, change = self.form.nystrom, weights - self._weights
-        late = nystrom.well_conditioned
+        late = self._late
         pulled = np.zeros(len(self._first))
         if not change.any():
             return pulled

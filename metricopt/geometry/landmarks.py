@@ -59,10 +59,10 @@ class Nystrom:
     def features(self, X: Array) -> Array:
         return self.solve(self.expansion.gram(X).T).T
 
-    @property
-    def well_conditioned(self) -> bool:
-        """Whether R can be applied once, to a sum over rows, which halves the work."""
-        return bool(self.R[-1, -1] ** 2 > 1e-6)
+    def rounding(self, total_cost: float) -> float:
+        """The error in I + F' diag(costs) F if R is applied once, to the sum over rows."""
+        first, last = self.R[0, 0] ** 2, self.R[-1, -1] ** 2
+        return float(2e-16 * total_cost * first**2 * len(self.R) ** 0.5 / last)
 
 
 def centroids(X: Array, start: Array, L: Array) -> Array:

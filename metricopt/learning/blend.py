@@ -38,6 +38,7 @@ class HeldOut:
     weights: Array
     predicted: Array
     folds: Folds
+    allowed: Array | bool = True  # A mask of the features that the noise may depend on.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Blend:
         return np.sum([weight * part.predict(X).reshape(len(X), -1) for weight, part in used], 0)
 
     def refitted(self, data: Training, n_landmarks: object) -> "Blend":
-        """The same kernels and weights, solved on these rows."""
+        """The same kernels and weights on these rows; the metric alone if they outrun a warp."""
         options: Any = {
             "solver": fastest(data.solvers.svr),
             "n_landmarks": landmark_count(n_landmarks, len(data.y)),
@@ -74,6 +75,8 @@ class Blend:
             return fit_svr(data.X, y, *settings, rng=data.rng(5), **options)
 
         y = data.y.reshape(len(data.y), -1)
+        if not all(view.warps.cover(y) for view in self.views.values()):
+            return Blend(again(self.svr, data.y), {}, {METRIC: 1.0})
         views = {
             name: replace(view, svrs=[again(svr, view.warps(y)) for svr in view.svrs])
             for name, view in self.views.items()

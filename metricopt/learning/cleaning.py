@@ -49,6 +49,7 @@ class Cleaned:
             if pilot := targets and Pilot.of(replace(data, y=y, weights=weights), layout):
                 wild = pilot.wild_rows(doubtful) if cells else wild
                 warps = pilot.warps(wild, y[~wild])
+                warps = warps if warps.cover(y[~wild]) else None
         kept = np.flatnonzero(~wild)
         return cls(
             data.subset(kept) if wild.any() else data,

@@ -55,6 +55,14 @@ def wild_cells(X: Array, y: Array, layout: Layout) -> dict[int, Array]:
     return found
 
 
+def wild_beside(y: Array, others: Array) -> Array:
+    """The rows of y that lie beyond the tails of all these targets."""
+    both = np.concatenate([y, others]).reshape(len(y) + len(others), -1)
+    sides = (side * each for each in (both - np.median(both, axis=0)).T for side in (1, -1))
+    rows = np.unique(np.concatenate([beyond_the_tail(each, 0.002) for each in sides]))
+    return rows[rows < len(y)]
+
+
 def filled(X: Array, cells: dict[int, Array]) -> Array:
     X = np.array(X) if cells else X
     for feature, rows in cells.items():
@@ -108,13 +116,21 @@ class Pilot:
         return np.abs(residuals)
 
     def _have_company(self, wild: Array, targets: Array, sizes: Array) -> Array:
-        """Whether a near row has a like target, as beside a jump that a smooth fit cannot follow."""
+        """Whether near rows have like targets, as at a jump, or under a rare flag."""
         rows, X, found = self._sample(wild, 5 * _PILOT_ROWS[1]), self.data.X, []
-        known = self.fit.embedded(X[rows])
+        known, peers = self.fit.embedded(X[rows]), np.union1d(rows, np.flatnonzero(wild))
+        spread = np.where(np.ptp(X[peers], axis=0), X[peers].std(axis=0, dtype=float), 1.0)
         for row in np.flatnonzero(wild):
             distances = ((known - self.fit.embedded(X[[row]])) ** 2).sum(axis=1)
             near = targets[rows[np.argsort(distances, kind="stable")[:_NEIGHBOURS]]]
-            found.append(np.abs(near - targets[row]).max(axis=1).min() < sizes[row].max() / 3)
+            # The fit never saw the other wild rows, so its distance cannot tell what they share.
+            plain = (((X[peers] - X[row]) / spread) ** 2).sum(axis=1)
+            others = peers[np.argsort(plain, kind="stable")[: _NEIGHBOURS + 1]]
+            alike = [
+                np.sum(np.abs(each - targets[row]).max(axis=1) < sizes[row].max() / 3)
+                for each in (near, targets[others[others != row]])
+            ]
+            found.append(alike[0] > 0 or alike[1] > 2)
         return np.array(found, dtype=bool)
 
     def wild_rows(self, doubtful: Array) -> Array:

@@ -21,6 +21,7 @@ from metricopt.learning.view_fit import ViewLearner
 _ROWS, _LEARNING_ROWS = 1000, 300
 _FEWEST = 40  # Residuals, to learn from how the noise varies.
 _MOST_FEATURES = 400
+_FLOOR = 0.05  # Of the mean size: a fit on all rows may ripple where the held-out ones were exact.
 _SOFTNESS = 0.15  # Added to a residual's size before its logarithm, as a share of the mean size.
 
 
@@ -79,20 +80,29 @@ class Uncertainty:
     powers: Array
     scales: Array
     scores: Array
+    most: Array  # No deviation is larger than the targets' range.
 
     @classmethod
     def fit(cls, svr: FittedSVR, held: HeldOut, data: Training, layout: Layout) -> "Uncertainty":
         novelty = Novelty.of(svr, data)
         sizes = np.abs(held.y - held.predicted) / novelty.held_out(held)[:, None]
         unit = sizes.mean(axis=0) + TINY
+        sizes = np.maximum(sizes, _FLOOR * unit)
         noise, logs = _noise(np.log(sizes / unit + _SOFTNESS), held, data, layout)
         powers = np.array([_best_power(*each) for each in zip(sizes.T, logs.T, strict=True)])
-        scores = sizes / unit / np.exp(powers * logs)
+        scores = sizes / unit / _shape(powers * logs)
         # A residual counts as often as its row, so that weights of zero and near zero agree.
         shares = np.cumsum(held.weights) / held.weights.sum()
         scores = scores[np.searchsorted(shares, (np.arange(len(shares)) + 0.5) / len(shares))]
         deviation = np.sqrt((scores**2).mean(axis=0)) + TINY
-        return cls(novelty, noise, powers, unit * deviation, np.sort(scores / deviation, axis=0))
+        most = np.ptp(np.vstack([held.y, held.predicted]), axis=0) + TINY
+        scores = np.sort(scores / deviation, axis=0)
+        return cls(novelty, noise, powers, unit * deviation, scores, most)
+
+    def on(self, svr: FittedSVR, data: Training) -> "Uncertainty":
+        """After a refit on these rows."""
+        most = np.maximum(self.most, np.ptp(data.y, axis=0))
+        return replace(self, novelty=Novelty.of(svr, data), most=most)
 
     def deviations(self, X: Array, predicted: Array) -> Array:
         logs = np.zeros(predicted.shape)
@@ -101,7 +111,13 @@ class Uncertainty:
             # Beyond the data nothing is known of the noise, so the trend stops at its edge.
             known = known.clip(svr.rows.min(axis=0), svr.rows.max(axis=0))
             logs += svr.predict(known).reshape(logs.shape) / len(self.noise)
-        return self.scales * np.exp(self.powers * logs) * self.novelty(X)[:, None]
+        return np.minimum(
+            self.scales * _shape(self.powers * logs) * self.novelty(X)[:, None], self.most
+        )
+
+
+def _shape(logs: Array) -> Array:
+    return np.exp(np.minimum(logs, 5)) + _FLOOR
 
 
 def _best_power(sizes: Array, logs: Array) -> float:
@@ -118,7 +134,7 @@ def _noise(
     n, count = logs.shape
     known, ties = held.predicted, np.arange(count)
     if held.X.shape[1] <= _MOST_FEATURES:
-        known, ties = np.hstack([held.X, known]), np.r_[layout.ties + count, ties]
+        known, ties = np.hstack([held.X * held.allowed, known]), np.r_[layout.ties + count, ties]
     if n < _FEWEST or data.deadline.passed or not np.ptp(known, axis=0).any() or not np.ptp(logs):
         return [], np.zeros(logs.shape)
     learner = ViewLearner.of(Ranks.of(known), known, Layout(ties, ties, ties >= 0))

@@ -34,6 +34,10 @@ class Warp:
         """The same logarithm, as far as the farthest of these."""
         return replace(self, high=float(y.max() if self.shift > 0 else y.min()))
 
+    def covers(self, y: Array) -> bool:
+        """Far below ``low`` it is so steep that one target would outweigh all the others."""
+        return bool(((y - self.low) / self.shift).min() > self._range[0])
+
     def inverse(self, z: Array) -> Array:
         inside = z.clip(*np.log1p(self._range))
         return self.low + self.shift * (np.expm1(inside) + (z - inside) * np.exp(inside))
@@ -80,6 +84,11 @@ class Warps:
     def inverse(self, z: Array) -> Array:
         columns = zip(self.warps, (z * self.scales + self.centres).T, strict=True)
         return np.column_stack([warp.inverse(each) if warp else each for warp, each in columns])
+
+    def cover(self, y: Array) -> bool:
+        return all(
+            not warp or warp.covers(each) for warp, each in zip(self.warps, y.T, strict=True)
+        )
 
     def corrections(self, y: Array, predicted: Array, weights: Array) -> Array:
         """The mean of a logarithm is not the logarithm of the mean. This shift makes it so."""

@@ -244,7 +244,7 @@ PARTS = (
     Schema("comparison", Comparison, _same("quantity", "widths", "spelled")),
     Schema("odds", Odds, _same("unit", "intercept", "slopes")),
     Schema("encoding", Encoding, _same("names", "fills", "codes")),
-    Schema("quantity", Quantity, _same("kind", "fill", "marks_gaps", "order", "periods")),
+    Schema("quantity", Quantity, _same("kind", "fill", "marks_gaps", "order", "periods", "zone")),
     Schema("categories", Categories, _same("levels", "hashed", "known", "means")),
     Schema("kernel", Kernel, _same("shapes", "weights", "widths")),
     Schema("kernel_sum", KernelSum, _same("kernels", "matrices", "weights")),
@@ -281,7 +281,9 @@ PARTS = (
     Schema("warps", Warps, _same("warps", "centres", "scales")),
     Schema("memory", Memory, _same("keys", "means", "agreement")),
     Schema("novelty", Novelty, _same("svr", "rows")),
-    Schema("uncertainty", Uncertainty, _same("novelty", "noise", "powers", "scales", "scores")),
+    Schema(
+        "uncertainty", Uncertainty, _same("novelty", "noise", "powers", "scales", "scores", "most")
+    ),
     Schema("calibration", Calibration, _same("slopes", "offsets")),
     Schema(
         "step",

@@ -23,8 +23,8 @@ def label_codes(y: Any, unlabeled: Any = None, name: str = "y") -> Array:
         if _is_missing(label):
             if unlabeled is None or not _is_missing(unlabeled):
                 raise InputError(
-                    f"{name} has a missing value (NaN) in row {row}. If such rows have no label, "
-                    "pass unlabeled=float('nan')."
+                    f"{name} has a missing value (NaN) in row {row}. Drop such rows; or if they "
+                    "have no label and the learner takes it, pass unlabeled=float('nan')."
                 )
         elif label != unlabeled:
             result[row] = codes.setdefault(label, len(codes))

@@ -261,3 +261,26 @@ def test_a_fit_with_no_time_left_still_predicts(seed):
         model = mo.MetricSVR(time_limit=1e-3, random_state=seed).fit(X, y)
     assert model.stop_reason_ == "time_limit" and model.score(*friedman(300, 9)) > 0.7
     assert np.isfinite(model.predict_interval(X[:3])).all()
+
+
+def test_a_group_id_as_a_column_does_no_harm():
+    rng = np.random.default_rng(0)
+    groups, size = rng.integers(40, size=200), rng.normal(size=200)
+    X, y = pd.DataFrame({"size": size, "id": [f"u{k}" for k in groups]}), 2 * size + groups % 3
+    assert mo.MetricSVR(2, **FAST).fit(X, y, groups=groups).score(X, y) > 0.8
+
+
+def test_a_rare_flag_that_explains_its_targets_is_not_dirt():
+    X, y = cases.regression(400)
+    X[:, 2] = np.arange(400) % 200 < 5
+    y += 30 * X[:, 2]
+    assert fitted(X[:200], y[:200], n_estimators=2).score(X[200:], y[200:]) > 0.9
+
+
+def test_a_wild_validation_target_and_a_table_of_counts_are_reported():
+    X, y = cases.regression(120)
+    with pytest.warns(mo.DataWarning, match="y_val.*row 39"):
+        model = mo.MetricSVR(1, **FAST).fit(X[:80], y[:80], X_val=X[80:], y_val=[*y[80:-1], 9999])
+    assert model.predict(X, return_std=True)[1].mean() < 0.5
+    with pytest.warns(mo.DataWarning, match="counts"):
+        mo.MetricSVC(1, **FAST).fit(X[:10].repeat(2, axis=0), [0, 1] * 10, np.arange(1, 21))

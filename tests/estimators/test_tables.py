@@ -1,5 +1,7 @@
 """Raw tables: text, categories, dates and gaps, from each library."""
 
+from datetime import time
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -132,3 +134,22 @@ def test_what_cannot_be_read_is_explained():
         mo.L2SVR().fit(X, y).predict(X.assign(sold=1))
     with pytest.raises(mo.InputError, match="NaN"):
         mo.L2SVR(kernel="precomputed").fit(np.eye(30), y).predict(np.full((1, 30), np.nan))
+    with pytest.raises(mo.InputError, match="'band'.*dict"):
+        mo.L2SVR().fit(pa.Table.from_pandas(pd.DataFrame({"band": pd.cut(y, 3)})), y)
+    zoned = X.assign(sold=X.sold.dt.tz_localize("Asia/Tokyo"))
+    with pytest.raises(mo.InputError, match="'sold'.*UTC.*Tokyo"):
+        mo.L2SVR().fit(zoned, y).predict(zoned.assign(sold=zoned.sold.dt.tz_convert("UTC")))
+
+
+def test_codes_keep_their_meaning_as_numbers_and_long_ids_their_digits():
+    codes = pd.DataFrame({"zip": pd.Categorical(["01010", "02020", "03030"])})
+    encoding, expected = encoded(codes)
+    assert_array_equal(encoding.transform(codes.astype(int)), expected)
+    ids = pd.DataFrame({"id": [str(10**18 + k) for k in range(3)]})
+    assert_array_equal(encoded(ids)[1], np.eye(3))
+
+
+def test_periods_and_times_of_day_are_quantities():
+    months = pd.period_range("1970-01", periods=3, freq="M")
+    found = encoded(pd.DataFrame({"month": months, "at": [time(0), time(0, 1), time(2)]}))[1]
+    assert_array_equal(found[["month", "at"]], [[0, 0], [31, 60], [59, 7200]])

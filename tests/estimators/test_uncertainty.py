@@ -103,3 +103,25 @@ def test_a_refit_leaves_known_dirt_out_and_takes_a_new_extreme():
     with pytest.warns(mo.DataWarning):
         model = mo.MetricSVR(1, random_state=0).fit(X[:100], y[:100])
     assert np.setdiff1d(range(101), model.refit(X, y).training_rows_).tolist() == [3]
+
+
+def test_a_refit_takes_a_target_below_the_logarithms_range():
+    X = cases.regression(400)[0]
+    y = np.exp(X[:, 0] + np.sin(2 * X[:, 1]))
+    model = mo.MetricSVR(2, random_state=0).fit(X[:120], y[:120])
+    assert model.refit(X[:121], [*y[:120], -1]).score(X[200:], y[200:]) > 0.5
+
+
+@pytest.mark.parametrize(("seed", "jumps"), [(1, False), (1, True), (5, True)])
+def test_targets_that_are_mostly_exactly_zero_are_covered(seed, jumps):
+    X = np.random.default_rng(seed).normal(size=(1200, 4))
+    y = (X[:, 0] > 2) * 1.0 if jumps else np.maximum(X[:, 0] - 1, 0)
+    model = mo.MetricSVR(outliers="keep", random_state=0).fit(X[:200], y[:200])
+    assert covered(model, X[200:], y[200:]).mean() > 0.8
+    assert model.predict(X, return_std=True)[1].max() < 2 * np.ptp(y)
+
+
+def test_an_excluded_column_does_not_show_in_the_deviations():
+    options = {"constraints": [mo.ExcludeFeatures([1])], "max_iter": 3, "random_state": 0}
+    model = mo.MetricSVR(**options).fit(*uneven(150, 0)[:2])
+    assert_allclose(*model.predict([[0, -2, 0], [0, 2, 0]], return_std=True)[1])
