@@ -63,6 +63,14 @@ class Certificate(Tabular):
         From ``mo.certify``: the constraints and variables that fail it, and by how much.
     near_zero : bool
         Whether the gap passes only as noise around an optimum that cannot be told from zero.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> model = mo.MetricProx([[3, 0], [0, -1]])
+    >>> right, wrong = model.certify(A=[[3, 0], [0, 0]]), model.certify(A=[[2, 0], [0, 0]])
+    >>> right.ok, right.proven, wrong.ok
+    (True, True, False)
     """
 
     residuals: Mapping[str, float]

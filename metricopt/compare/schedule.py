@@ -58,6 +58,13 @@ def compare_solvers(
     Returns
     -------
     Comparison or, for several models, Suite
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> table = mo.compare_solvers(mo.MetricProx([[2, 1], [1, -1]]), ["SCS", "OSQP"])
+    >>> table["SCS"].status, table["OSQP"].status
+    ('certified', 'not applicable')
     """
     several = isinstance(model, Mapping | list | tuple)
     problems = _problems(model if several else [model])

@@ -17,6 +17,19 @@ class BagSVRML(RegressorMixin, MetricBagging):
     one SVR on all rows. ``history_`` has a list for each member. With ``aggregation="kernel"`` it
     composes all three models: ``svr_solver`` solves the dual, ``metric_solver`` the prox, and
     ``kernel_solver`` the LP.
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(size=(60, 3))
+    >>> model = mo.BagSVRML(2, C=10.0, max_iter=3, random_state=0).fit(X, np.sin(6 * X[:, 1]))
+    >>> print(len(model.estimators_), model.feature_importances_.argmax())
+    2 1
     """
 
     def __init__(

@@ -89,6 +89,20 @@ class MetricBagging(LearnedMetric, Estimator):
     certificate_ : the final SVR's, or else the worst of the members'
     solves_ : the count, time and worst residual of the last fit's solves, by model and solver
     stop_reason_ : "completed" or "time_limit"
+
+    References
+    ----------
+    Breiman, "Bagging Predictors".
+
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> bag = mo.MetricBagging(mo.RCA(), 4, random_state=0).fit(*load_iris(return_X_y=True))
+    >>> print(bag.weights_, bag.get_mahalanobis_matrix().shape)  # The mean of four metrics.
+    [0.25 0.25 0.25 0.25] (4, 4)
     """
 
     def __init__(

@@ -72,6 +72,10 @@ class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
     scaled_ : bool
     components_, feature_importances_, threshold_, certificate_, solver_, n_iter_
 
+    References
+    ----------
+    Sohn, "Improved Deep Metric Learning with Multi-class N-pair Loss Objective".
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine

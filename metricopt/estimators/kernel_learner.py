@@ -88,6 +88,10 @@ class KernelLearner(Thresholded, Estimator):
     threshold_ : float, for `predict_pairs`
     gamma_, n_landmarks_ (None if every row was used), solves_
 
+    References
+    ----------
+    Hajiabadi, "Learning a Kernel Matrix Using Some Similar and Dissimilar pairs".
+
     Examples
     --------
     >>> from sklearn.datasets import make_circles

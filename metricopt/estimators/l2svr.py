@@ -54,6 +54,15 @@ class L2SVR(Regressor, Estimator):
     ----------
     C_, gamma_, solver_, n_landmarks_ : what was used; ``n_landmarks_`` is None if exact
     solution_, certificate_
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> X = np.linspace(0, 6, 40)[:, None]
+    >>> model = mo.L2SVR(C=100.0).fit(X, np.sin(X[:, 0]))
+    >>> print(model.predict([[np.pi / 2]]).round(1), model.certificate_.ok)
+    [1.] True
     """
 
     shares_scaler = True

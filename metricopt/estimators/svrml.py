@@ -75,6 +75,19 @@ class SVRML(Regressor, LearnedMetric, Estimator):
     stop_reason_ : "converged", "max_iter", "diverged" or "time_limit"
     certificate_, solution_ : of the final SVR, on all of ``X``
     components_, feature_importances_, C_, n_iter_, svr_solver_, metric_solver_, solves_
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(size=(60, 3))
+    >>> model = mo.SVRML(C=10.0, max_iter=3, random_state=0).fit(X, np.sin(6 * X[:, 1]))
+    >>> print(model.feature_importances_.argmax(), model.certificate_.ok)
+    1 True
     """
 
     def __init__(

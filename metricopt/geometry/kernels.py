@@ -50,6 +50,15 @@ class Kernel:
     ----------
     shapes : tuple of "rbf", "matern" (3/2), "matern52" or "laplace"
     weights, widths : tuple of float, one for each shape
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> kernel = mo.Kernel(("rbf", "laplace"), weights=(0.5, 0.5), widths=(1.0, 1.0))
+    >>> print(kernel(np.array([[0.0], [1.0]])).round(2))
+    [[1.   0.37]
+     [0.37 1.  ]]
     """
 
     shapes: tuple[str, ...]

@@ -18,6 +18,13 @@ class Metric:
     ----------
     A : array of shape (n_features, n_features)
         Symmetric and positive semidefinite. It may be singular.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> metric = mo.Metric([[9, 0], [0, 16]])
+    >>> print(round(metric.distance([0, 0], [1, 1]), 3))
+    5.0
     """
 
     def __init__(self, A: Any) -> None:
@@ -45,7 +52,8 @@ class Metric:
 
         Examples
         --------
-        >>> Metric([[4, 0], [0, 1]]).distance([0, 0], [[1, 0], [0, 3]], squared=True).tolist()
+        >>> import metricopt as mo
+        >>> mo.Metric([[4, 0], [0, 1]]).distance([0, 0], [[1, 0], [0, 3]], squared=True).tolist()
         [4.0, 9.0]
         """
         first, second = (

@@ -61,12 +61,18 @@ class KernelWeighting(BaseEstimator):
         More candidates, each a metric in raw units and a kernel as in `SVRML`. They are used as
         they are, and follow the members' in ``kernel_weights_``.
 
+    References
+    ----------
+    Hajiabadi, "Learning a Kernel Matrix Using Some Similar and Dissimilar pairs".
+
     Examples
     --------
-    >>> from metricopt import BagSVRML
+    >>> import metricopt as mo
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).uniform(size=(100, 2))
     >>> blind = (np.diag([0.0, 1.0]), "rbf")
-    >>> model = BagSVRML(2, aggregation=KernelWeighting(extra=[blind]), max_iter=5, random_state=0)
+    >>> weighting = mo.KernelWeighting(extra=[blind])
+    >>> model = mo.BagSVRML(2, aggregation=weighting, max_iter=5, random_state=0)
     >>> float(model.fit(X, np.sin(3 * X[:, 0])).kernel_weights_[-1])
     0.0
     """

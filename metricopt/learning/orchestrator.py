@@ -29,6 +29,17 @@ class Aggregate:
         One that `KernelWeighting` made. It stands in for the matrix in the final SVR.
     member : optional
         The one member that this stands for, if each is to be finished by itself.
+
+    Examples
+    --------
+    An `Aggregator` returns one, and a `Finisher` is given it.
+
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> matrices, weights = [np.diag([2.0, 0.0]), np.diag([0.0, 4.0])], [0.5, 0.5]
+    >>> aggregate = mo.Aggregate(np.average(matrices, axis=0, weights=weights), C=10.0)
+    >>> print(aggregate.matrix.diagonal(), aggregate.C)
+    [1. 2.] 10.0
     """
 
     matrix: Array | None
@@ -42,17 +53,60 @@ class Predictor(Protocol):
 
 
 class Resampler(Protocol):
+    """Chooses the rows of each member of an ensemble. ``resampling=`` takes it.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> class Alternate:
+    ...     def draw(self, data, member):
+    ...         return data.free[member::2], data.free[1 - member :: 2]
+    >>> bag = mo.MetricBagging(mo.RCA(), 2, resampling=Alternate())
+    >>> len(bag.fit(*load_iris(return_X_y=True)).estimators_)
+    2
+    """
+
     def draw(self, data: Training, member: int) -> Split:
         """The indices of this member's training rows, and of its validation rows."""
 
 
 class Learner(Protocol):
+    """Fits one member of an ensemble. `MetricBagging` takes it as ``learner``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> class InverseRange:
+    ...     def fit_member(self, data):
+    ...         return mo.Metric(np.diag(np.ptp(data.X, axis=0) ** -2.0))
+    >>> X, y = np.tile([[0.0, 0.0], [1.0, 2.0]], (20, 1)), np.arange(40)
+    >>> bag = mo.MetricBagging(InverseRange(), 3, random_state=0).fit(X, y)
+    >>> print(bag.get_mahalanobis_matrix().diagonal().round(2))
+    [1.   0.25]
+    """
+
     def fit_member(self, data: Training) -> Any:
         """A fitted member. It may run in another process."""
 
 
 class Aggregator(Protocol):
-    """It may also define ``reserve(data)``, the indices of rows that no member may see."""
+    """Combines the members of an ensemble. ``aggregation=`` takes it.
+
+    It may also define ``reserve(data)``, the indices of rows that no member may see.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> class First:
+    ...     def aggregate(self, members, weights, data):
+    ...         return mo.Aggregate(members[0].get_mahalanobis_matrix())
+    >>> bag = mo.MetricBagging(mo.RCA(), 3, aggregation=First(), random_state=0)
+    >>> bag.fit(*load_iris(return_X_y=True)).get_mahalanobis_matrix().shape
+    (4, 4)
+    """
 
     def aggregate(
         self, members: Sequence[Any], weights: Array, data: Training
@@ -61,6 +115,21 @@ class Aggregator(Protocol):
 
 
 class Finisher(Protocol):
+    """Makes an ensemble's predictor from an `Aggregate`. ``finish=`` takes it.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> class Smooth:
+    ...     def finish(self, aggregate, data):
+    ...         return mo.L2SVR(metric=aggregate.matrix, gamma=0.01).fit(data.X, data.y)
+    >>> X, y = load_iris(return_X_y=True)
+    >>> bag = mo.MetricBagging(mo.RCA(), 3, finish=Smooth(), random_state=0).fit(X, y)
+    >>> print(abs(bag.predict(X[[0, 75, 125]])).round())
+    [0. 1. 2.]
+    """
+
     def finish(self, aggregate: Aggregate, data: Training) -> Predictor | None:
         """Anything with ``predict``, fitted on all rows, or None to predict nothing."""
 

@@ -143,6 +143,19 @@ def leave_one_out_residuals(K: ArrayLike, y: ArrayLike, C: float) -> Array:
     K : array of shape (n, n)
     y : array of shape (n,)
     C : float
+
+    References
+    ----------
+    Cawley and Talbot, "Fast exact leave-one-out cross-validation of sparse least-squares support
+    vector machines".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> K = np.eye(3)  # No row resembles another, so each is predicted by the others' mean.
+    >>> print(mo.leave_one_out_residuals(K, [1, 2, 6], C=1.0).round(2))
+    [-3.  -1.5  4.5]
     """
     y = checks.array(y, "y", (None,))
     checks.count(len(y), "The number of rows", least=2)

@@ -34,6 +34,14 @@ class Training:
     weights, weights_val : arrays or None
         The rows' weights, which are positive. With several targets or classes, ``y`` has a column
         for each.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> data = mo.Training(np.eye(4), np.array([10, 11, 12, 13]), reserved=np.array([0]))
+    >>> print(data.free, data.subset(data.reserved).y)
+    [1 2 3] [10]
     """
 
     X: Array

@@ -43,6 +43,20 @@ class ValidationLoss:
     solver : for `L2SVRDual`
     sample_weight, weight_val : arrays, optional
         The first multiplies C for each row, and the second weighs the validation errors.
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(80, 2))
+    >>> loss = mo.ValidationLoss(X[:40], np.sin(X[:40, 0]), X[40:], np.sin(X[40:, 0]))
+    >>> value, gradient = loss.value_and_gradient(np.eye(2))
+    >>> print(gradient[1, 1] > 0)  # Weight on the idle feature raises the error.
+    True
     """
 
     def __init__(

@@ -90,12 +90,18 @@ class KernelWeightLP(Model[KernelWeightSolution]):
     eigenvectors : array of shape (n, k), optional
         Use these, and pass ``K=None``.
 
+    References
+    ----------
+    Hajiabadi, "Learning a Kernel Matrix Using Some Similar and Dissimilar pairs".
+
     Examples
     --------
+    >>> import metricopt as mo
+    >>> import numpy as np
     >>> x = np.array([0.0, 0.1, 1.0, 1.1])
     >>> kernels = [np.outer(x, x), np.eye(4)]
-    >>> pairs = Pairs([(0, 1), (2, 3)], [(0, 2), (1, 3)], n_samples=4)
-    >>> KernelWeightLP(kernels, pairs, margin=0.5).solve().kernel_weights.round(3)
+    >>> pairs = mo.Pairs([(0, 1), (2, 3)], [(0, 2), (1, 3)], n_samples=4)
+    >>> mo.KernelWeightLP(kernels, pairs, margin=0.5).solve().kernel_weights.round(3)
     array([1., 0.])
     """
 

@@ -61,6 +61,17 @@ class L2SVRDual(Model[SVRSolution]):
     check_kernel : bool
         False skips copying K and checking that it is symmetric and PSD, which costs about one
         Cholesky factorisation. K must then be a float64 array that you leave unchanged.
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> solution = mo.L2SVRDual([[1, 0], [0, 1]], [1, 5], C=1.0, epsilon=0.5).solve()
+    >>> print(solution.beta.round(2), round(solution.intercept, 2), solution.certificate.ok)
+    [-0.75  0.75] 3.0 True
     """
 
     K: Array

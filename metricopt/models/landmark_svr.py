@@ -50,6 +50,19 @@ class LandmarkSVR(Model[LandmarkSolution]):
     kernel : "rbf", "matern", "matern52", "laplace", a mapping of them to weights, or a Kernel
     n_jobs : int, optional
         Threads for blocks of rows; by default as many as BLAS has. A Dask backend takes over.
+
+    References
+    ----------
+    Williams and Seeger, "Using the Nyström Method to Speed Up Kernel Machines".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> X = np.linspace(0, 6, 500)[:, None]
+    >>> solution = mo.LandmarkSVR(X, np.sin(X[:, 0]), landmarks=X[::50]).solve()
+    >>> solution.beta.shape, solution.certificate.ok  # A coefficient for each landmark.
+    ((10,), True)
     """
 
     X: Array

@@ -33,6 +33,15 @@ class MetricProblem(TermModel):
     objective : Term, or a function of the CVXPY matrix
     constraints : list of comparisons, `Constraint` objects or functions
     structure : "full", "diagonal", `BlockDiagonal` or `Bases`
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, pairs = [[0, 0], [0, 1], [1, 0]], mo.Pairs([(0, 1)], [(0, 2)], n_samples=3)
+    >>> problem = mo.MetricProblem(2, mo.Pull(X, pairs) + mo.Push(X, pairs), [mo.Trace() <= 0.5])
+    >>> solution = problem.solve()
+    >>> print(solution.A.diagonal().round(2), solution.certificate.ok)
+    [0.5 0. ] True
     """
 
     n_features: int

@@ -50,6 +50,17 @@ class MetricProx(Model[ProxSolution]):
     V : symmetric array of shape (d, d)
     penalty : Term, optional
     constraints : list, as in `MetricProblem`
+
+    References
+    ----------
+    Zou, Wang, Chen and Chen, "Bagging-like metric learning for support vector regression".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> solution = mo.MetricProx([[3, 0], [0, -1]], 0.5 * mo.Trace()).solve()
+    >>> print(solution.A.diagonal().round(2))  # Each eigenvalue falls by 0.5, and stops at zero.
+    [2.5 0. ]
     """
 
     V: Array

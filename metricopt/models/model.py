@@ -76,6 +76,19 @@ class Model(Generic[Result]):
     A model of your own passes its constructor's arguments to this one's by name, and defines
     `state`. That is enough to solve, certify and compare it. The other methods under "Defining a
     model" in the manual are optional.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import cvxpy as cp
+    >>> import numpy as np
+    >>> class Median(mo.Model):
+    ...     def __init__(self, y):
+    ...         super().__init__(y=y)
+    ...     def state(self):
+    ...         return cp.Problem(cp.Minimize(cp.norm1(cp.Variable(name="m") - self.y)))
+    >>> print(round(float(Median(np.array([1, 2, 9])).solve().m), 2))
+    2.0
     """
 
     default_solver: ClassVar[str] = "auto"
@@ -417,7 +430,15 @@ class Model(Generic[Result]):
 
 
 def available_solvers(model: Model[Any] | None = None) -> list[str]:
-    """The names that ``solver=`` takes here: all of them, or those that can take ``model``."""
+    """The names that ``solver=`` takes here: all of them, or those that can take ``model``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> names = mo.available_solvers(mo.MetricProx([[2, 1], [1, -1]]))
+    >>> "SCS" in names, "OSQP" in names  # OSQP has no semidefinite cone.
+    (True, False)
+    """
     if model is None:
         return policy.solver_names()
     found = []

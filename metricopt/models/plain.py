@@ -47,6 +47,19 @@ def certify(
     Certificate
         ``faults`` names the constraints and variables that fail it. For ``cp.Maximize``,
         ``objective`` is as you wrote it, and ``bound`` lies above.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import cvxpy as cp
+    >>> x = cp.Variable()
+    >>> problem = cp.Problem(cp.Minimize(cp.square(x)), [x >= 1])
+    >>> _ = problem.solve("CLARABEL")
+    >>> mo.certify(problem).ok
+    True
+    >>> x.value = 1.1  # The status still says "optimal".
+    >>> mo.certify(problem).ok
+    False
     """
     if isinstance(problem, Model):
         raise InputError("A model holds no answer. Use model.certify(**solution.answer).")

@@ -202,6 +202,15 @@ class Problem(TermModel):
     ----------
     objective : Term
     constraints : list of comparisons, `Constraint` objects or CVXPY constraints
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> A, B = mo.MetricVariable(1, name="A"), mo.MetricVariable(1, name="B")
+    >>> objective = mo.Frobenius().on(A) + 3 * mo.Frobenius().on(B)
+    >>> found = mo.Problem(objective, [mo.Trace().on(A + B) >= 4]).solve().variables
+    >>> print(found["A"].round(1), found["B"].round(1))
+    [[3.]] [[1.]]
     """
 
     def __init__(self, objective: object, constraints: object = ()) -> None:

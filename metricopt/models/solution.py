@@ -26,6 +26,13 @@ class Solution(Tabular):
     n_iter : int
     history : History or None
         Rows of ``iteration``, ``seconds``, ``objective`` and ``bound``, under ``history=True``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> solution = mo.MetricProx([[3, 0], [0, -1]]).solve("SCS")
+    >>> print(solution.solver, round(solution.objective, 3), solution.certificate.ok)
+    SCS 0.5 True
     """
 
     certificate: Certificate

@@ -29,6 +29,12 @@ def convergence(estimator: Any, *, ax: Any = None) -> Any:
         Solutions and tables must come from ``history=True``.
     ax : axes, optional
         For a table of several problems, one for each; an array of them is then returned.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> problem = mo.MetricProblem(2, mo.Linear([[2, 1], [1, 4]]) + mo.NegLogDet())
+    >>> ax = mo.plot.convergence(problem.solve("BARRIER", history=True))
     """
     source = estimator
     if isinstance(source, Suite):

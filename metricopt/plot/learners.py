@@ -45,6 +45,13 @@ def metric(
 
     For a learner, ``standardize`` shows it per standard deviation of each feature, so that raw
     units do not decide the colours.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> ax = mo.plot.metric([[2, -1], [-1, 3]], feature_names=["height", "weight"])
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['height', 'weight']
     """
     learner = hasattr(source, "get_mahalanobis_matrix")
     A = source.get_mahalanobis_matrix() if learner else getattr(source, "A", source)
@@ -70,7 +77,16 @@ def metric(
 
 
 def importances(estimator: Any, *, feature_names: Any = None, top: int = 25, ax: Any = None) -> Any:
-    """Bars of the ``top`` largest ``feature_importances_``."""
+    """Bars of the ``top`` largest ``feature_importances_``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris()
+    >>> model = mo.LFDA().fit(iris.data, iris.target)
+    >>> ax = mo.plot.importances(model, feature_names=iris.feature_names, top=3)
+    """
     values = _fitted(estimator, "feature_importances_")
     names, ax = _names(estimator, feature_names, len(values)), axes(ax)
     order = np.argsort(-values, kind="stable")[: checks.count(top, "top")][::-1]
@@ -96,7 +112,15 @@ def costs(estimator: Any, ax: Any) -> Any:
 
 
 def embedding(estimator: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
-    """The first two learned components, coloured by class or target."""
+    """The first two learned components, coloured by class or target.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = mo.plot.embedding(mo.LFDA().fit(X, y), X, y)
+    """
     E, ax = np.asarray(_fitted(estimator, "transform")(X)), axes(ax)
     flat = E.shape[1] < 2
     points = E[:, 0], np.arange(len(E)) if flat else E[:, 1]
@@ -116,7 +140,13 @@ def embedding(estimator: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
 
 
 def pairs(supervision: Pairs, positions: Any = None, *, ax: Any = None) -> Any:
-    """The pair graph, at the first two columns of ``positions`` or in a spring layout."""
+    """The pair graph, at the first two columns of ``positions`` or in a spring layout.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> ax = mo.plot.pairs(mo.Pairs([(0, 1), (2, 3)], [(1, 2)], n_samples=4))
+    """
     from matplotlib.collections import LineCollection
 
     rows, ax = np.union1d(supervision.similar, supervision.dissimilar), axes(ax)

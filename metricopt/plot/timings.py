@@ -10,7 +10,14 @@ from metricopt.plot.canvas import axes, legend, plain, style
 
 
 def comparison(table: Comparison, *, ax: Any = None) -> Any:
-    """Each solver's time to compile and to solve, with its verdict."""
+    """Each solver's time to compile and to solve, with its verdict.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> table = mo.compare_solvers(mo.MetricProx([[2, 1], [1, -1]]), ["SCS", "CLARABEL"])
+    >>> mo.plot.comparison(table).figure.savefig("solvers.png")
+    """
     if isinstance(table, Suite):
         raise InputError(f"Draw one problem, as in table[{table.problems[0]!r}], or use profile.")
     runs, ax = list(table)[::-1], axes(ax, (6.4, 1.4 + 0.45 * len(table)))
@@ -34,6 +41,13 @@ def profile(table: Suite | Comparison, *, ax: Any = None) -> Any:
     References
     ----------
     Dolan and Moré, "Benchmarking optimization software with performance profiles", 2002.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> models = [mo.MetricProx([[2, b], [b, -1]]) for b in (1, 2, 3)]
+    >>> table = mo.compare_solvers(models, ["SCS", "CLARABEL"], progress=False)
+    >>> ax = mo.plot.profile(table)
     """
     if not isinstance(table, Suite | Comparison) or not len(table):
         raise InputError("table must come from compare_solvers, and have at least one solver.")

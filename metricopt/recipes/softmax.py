@@ -35,6 +35,18 @@ def contrastive(
     at most 32. Each similar pair, in both orders, is set against the rows of other classes or
     groups in its random batch of about ``batch_size``; a dissimilar pair's rows share a batch. A
     row that is in no pair takes no part.
+
+    References
+    ----------
+    Sohn, "Improved Deep Metric Learning with Multi-class N-pair Loss Objective".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> from sklearn.datasets import load_iris
+    >>> problem = mo.recipes.contrastive(*load_iris(return_X_y=True), alpha=0.01, random_state=0)
+    >>> problem.solve().certificate.ok
+    True
     """
     X = checks.array(X, "X", (None, None), copy=False)
     Full().require_size(X.shape[1])

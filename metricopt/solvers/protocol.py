@@ -20,6 +20,13 @@ class Candidate:
     **answer
         The keywords of the model's ``certify``, such as ``beta=`` or ``A=``. They are also
         attributes.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> candidate = mo.Candidate(A=[[3, 0], [0, 0]], n_iter=1)
+    >>> mo.MetricProx([[3, 0], [0, -1]]).certify(**candidate.answer).ok
+    True
     """
 
     def __init__(self, *, n_iter: int = 0, status: str = "", **answer: Any) -> None:
@@ -51,6 +58,19 @@ class Monitor:
         An earlier answer of the same shape.
     last_resort : bool
         False if another solver will be tried, so that a slow run is better given up.
+
+    Examples
+    --------
+    A solver's loop. In a real solve, the model makes the monitor.
+
+    >>> import metricopt as mo
+    >>> model = mo.MetricProx([[3.0]])
+    >>> monitor = mo.Monitor(lambda guess, tol: model.certify(tol=tol, **guess.answer), tol=1e-6)
+    >>> for n_iter in monitor.iterations(100):
+    ...     if monitor.certifies(mo.Candidate(A=[[n_iter]])):
+    ...         break
+    >>> n_iter
+    3
     """
 
     judge: Callable[[Candidate, float], Certificate]
@@ -89,7 +109,22 @@ class Monitor:
 
 @runtime_checkable
 class FormSolver(Protocol):
-    """A solver of `metricopt.forms`, which then solves every model that offers one of them."""
+    """A solver of `metricopt.forms`, which then solves every model that offers one of them.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> class Shrink:
+    ...     name = "SHRINK"
+    ...     def accepts(self, form):
+    ...         return isinstance(form, mo.forms.SpectralProx) and not form.rows
+    ...     def cost(self, form):
+    ...         return len(form.V) ** 3 / 1e9
+    ...     def solve(self, form, monitor):
+    ...         return mo.Candidate(A=form.minimiser(0 * form.V))
+    >>> mo.MetricProx([[2, 1], [1, -1]], mo.Trace()).solve(Shrink()).certificate.ok
+    True
+    """
 
     name: str
 
@@ -105,7 +140,21 @@ class FormSolver(Protocol):
 
 @runtime_checkable
 class Solver(Protocol):
-    """A solver that reads a model's own data. ``solver=`` takes it, or a `FormSolver`."""
+    """A solver that reads a model's own data. ``solver=`` takes it, or a `FormSolver`.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> class Mean:
+    ...     name = "MEAN"
+    ...     def supports(self, model):
+    ...         return isinstance(model, mo.L2SVRDual)
+    ...     def solve(self, model, *, tol, max_iter, time_limit, start):
+    ...         return mo.Candidate(beta=0 * model.y, intercept=model.y.mean())
+    >>> model = mo.L2SVRDual([[1, 0], [0, 1]], [1, 2], epsilon=1.0)  # The tube holds both rows.
+    >>> model.solve(Mean()).certificate.ok
+    True
+    """
 
     name: str
 

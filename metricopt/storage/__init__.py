@@ -28,6 +28,13 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     Settings that are code (functions, terms, solvers, splitters, other libraries' estimators) are
     not kept. The loaded model predicts without them; set them again before refitting. A file that
     is saved over keeps its permissions.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> mo.save(mo.Metric([[4.0]]), "saved.metricopt")
+    >>> print(mo.load("saved.metricopt").A)
+    [[4.]]
     """
     _require_fitted_model(model)
     content, arrays = tree.encode(objects.to_tree(model))
@@ -35,7 +42,15 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a file written by `save`, in this release or an earlier one. It runs no code."""
+    """Read a file written by `save`, in this release or an earlier one. It runs no code.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> mo.save(mo.L2SVR().fit([[0], [1], [2]], [0, 1, 2]), "svr.metricopt")
+    >>> print(mo.load("svr.metricopt").predict([[1]]).round(2))
+    [1.]
+    """
     with open(path, "rb") as file:
         try:
             model = objects.from_tree(_read_tree(archive.Reader(file)))

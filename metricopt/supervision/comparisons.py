@@ -97,6 +97,13 @@ class Triplets(Comparisons):
     indices : array of shape (n, 3)
         Rows (i, j, l).
     n_samples : int
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> triplets = mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> triplets.near.tolist(), triplets.far.tolist()
+    ([[0, 1]], [[0, 2]])
     """
 
     _width, _far = 3, [0, 2]
@@ -190,6 +197,13 @@ class Quadruplets(Comparisons):
     indices : array of shape (n, 4)
         Rows (a, b, c, d).
     n_samples : int
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> quadruplets = mo.Quadruplets([(0, 1, 2, 3)], n_samples=4)
+    >>> quadruplets.near.tolist(), quadruplets.far.tolist()
+    ([[0, 1]], [[2, 3]])
     """
 
     _width, _far = 4, [2, 3]

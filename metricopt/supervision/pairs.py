@@ -23,6 +23,13 @@ class Pairs:
         Row indices. A repeated pair counts as often as it is given.
     n_samples : int
         The number of rows that the indices refer to.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> pairs = mo.Pairs(similar=[(0, 1), (1, 2)], dissimilar=[(2, 3)], n_samples=4)
+    >>> pairs.transitive_closure().similar.tolist()
+    [[0, 1], [0, 2], [1, 2]]
     """
 
     def __init__(self, similar: Any = (), dissimilar: Any = (), *, n_samples: int) -> None:

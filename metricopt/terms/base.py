@@ -57,6 +57,15 @@ class Term(Function):
     prox : callable, optional
         From a symmetric V and a step to the minimiser of step * function(A) + |A - V|^2 / 2.
         Either one lets the structured solvers take the term. Neither is believed unchecked.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import cvxpy as cp
+    >>> largest = mo.Term(cp.lambda_max, name="largest")
+    >>> solution = mo.MetricProblem(2, largest, [mo.Trace() >= 1]).solve()
+    >>> print(round(solution.term_values["largest"], 2))
+    0.5
     """
 
     gradient: Callable[[Array], Array] | None = None

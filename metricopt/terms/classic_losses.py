@@ -27,7 +27,20 @@ class _Stored(Term):
 
 
 class Spread(_Stored):
-    """Minus the mean of sqrt(q) over dissimilar pairs, or far pairs."""
+    """Minus the mean of sqrt(q) over dissimilar pairs, or far pairs.
+
+    References
+    ----------
+    Xing, Ng, Jordan and Russell, "Distance Metric Learning, with Application to Clustering with
+    Side-Information".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, pairs = [[0], [1], [3]], mo.Pairs(dissimilar=[(0, 1), (0, 2)], n_samples=3)
+    >>> print(round(mo.Spread(X, pairs)([[1.0]]), 3))  # The distances are 1 and 3.
+    -2.0
+    """
 
     def __init__(
         self,
@@ -51,6 +64,17 @@ class SoftBounds(_Stored):
 
     For a similar pair r = max(q / upper, 1), and for a dissimilar one r = min(q / lower, 1).
     A dissimilar pair of identical points would cost infinity under every matrix, and is left out.
+
+    References
+    ----------
+    Davis, Kulis, Jain, Sra and Dhillon, "Information-Theoretic Metric Learning".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> loss = mo.SoftBounds([[0], [1]], mo.Pairs([(0, 1)], n_samples=2), upper=1, lower=4)
+    >>> print(round(loss([[0.5]]), 3), round(loss([[2.0]]), 3))  # Within the bound, and at r = 2.
+    0.0 0.307
     """
 
     def __init__(
@@ -80,7 +104,20 @@ class SoftBounds(_Stored):
 
 
 class RootHinge(_Stored):
-    """The mean of [sqrt(q(near)) - sqrt(q(far))]+^2 over triplets or quadruplets."""
+    """The mean of [sqrt(q(near)) - sqrt(q(far))]+^2 over triplets or quadruplets.
+
+    References
+    ----------
+    Liu, Guo, Zhang, Jojic and Wang, "Metric Learning from Relative Comparisons by Minimizing
+    Squared Residual".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[0], [3], [1]], mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> print(round(mo.RootHinge(X, triplets)([[1.0]]), 3))  # The near row is 2 too far.
+    4.0
+    """
 
     def __init__(
         self,

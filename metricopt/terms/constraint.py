@@ -19,6 +19,14 @@ class Constraint(Function):
         From the CVXPY matrix to a CVXPY constraint, or a list of them.
     name : str, optional
         The key in ``solution.multipliers``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> first = mo.Constraint(lambda A: A[0, 0] >= 2, name="first")
+    >>> solution = mo.MetricProblem(2, 3 * mo.Trace(), [first]).solve()
+    >>> print(solution.A[0, 0].round(2), round(float(solution.multipliers["first"]), 2))
+    2.0 3.0
     """
 
     def constraints(self, A: cp.Expression) -> list[cp.Constraint]:

@@ -31,6 +31,14 @@ class DistanceBounds(Constraint):
     Either bound may be left out. The multipliers list the similar pairs first. In place of both,
     ``equal`` fixes the squared distances of the similar pairs. Each is a number, an array with one
     for each pair, or a CVXPY parameter or variable.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, pairs = [[0], [2]], mo.Pairs(dissimilar=[(0, 1)], n_samples=2)
+    >>> problem = mo.MetricProblem(1, mo.Trace(), [mo.DistanceBounds(X, pairs, lower=1)])
+    >>> print(problem.solve().A.round(2))  # The least weight that keeps the pair 1 apart.
+    [[0.25]]
     """
 
     def __init__(
@@ -89,7 +97,15 @@ class DistanceBounds(Constraint):
 
 
 class EigenvalueBounds(Constraint):
-    """Every eigenvalue of A lies between ``lower`` and ``upper``. Either may be left out."""
+    """Every eigenvalue of A lies between ``lower`` and ``upper``. Either may be left out.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> prox = mo.MetricProx([[5, 0], [0, 0]], constraints=[mo.EigenvalueBounds(1, 2)])
+    >>> print(prox.solve().A.diagonal().round(2))
+    [2. 1.]
+    """
 
     def __init__(self, lower: float | None = None, upper: float | None = None) -> None:
         if lower is None and upper is None:
@@ -108,6 +124,14 @@ class ExcludeFeatures(Constraint):
     """The rows and columns of these features are exactly zero.
 
     For an estimator they are the table's columns, by position or by name.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> problem = mo.MetricProblem(2, mo.Frobenius([[2, 1], [1, 2]]), [mo.ExcludeFeatures([1])])
+    >>> print(problem.solve().A.round(1))
+    [[2. 0.]
+     [0. 0.]]
     """
 
     def __init__(self, features: ArrayLike) -> None:

@@ -24,6 +24,12 @@ def squared_distances(
     Returns
     -------
     CVXPY expression, or array if ``A`` is one, of shape (n_pairs,)
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> print(mo.squared_distances([[1, 0], [0, 10]], [[0, 0], [2, 0], [0, 1]], [(0, 1), (0, 2)]))
+    [ 4. 10.]
     """
     if hasattr(pairs, "n_samples"):
         raise InputError("pairs must be index pairs; pass pairs.similar or pairs.dissimilar.")

@@ -74,7 +74,15 @@ def pair_distances(X: Array, pairs: Array, signs: Array | float = 1.0) -> Distan
 
 
 class Pull(DistanceLoss, Linear):
-    """The mean of q over similar pairs, or over the near pairs of triplets or quadruplets."""
+    """The mean of q over similar pairs, or over the near pairs of triplets or quadruplets.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, pairs = [[0], [1], [3]], mo.Pairs(similar=[(0, 1), (0, 2)], n_samples=3)
+    >>> print(round(mo.Pull(X, pairs)([[1.0]]), 3))  # The squared distances are 1 and 9.
+    5.0
+    """
 
     name, atom = "pull", staticmethod(lambda z: z)
 
@@ -101,7 +109,15 @@ class Pull(DistanceLoss, Linear):
 
 
 class Push(DistanceLoss):
-    """The mean of [margin - q]+ over dissimilar pairs, or far pairs."""
+    """The mean of [margin - q]+ over dissimilar pairs, or far pairs.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, pairs = [[0], [1], [3]], mo.Pairs(dissimilar=[(0, 1), (0, 2)], n_samples=3)
+    >>> print(round(mo.Push(X, pairs, margin=4)([[1.0]]), 3))  # Short by 3, and by nothing.
+    1.5
+    """
 
     name, profile, atom = "push", profiles.HINGE, staticmethod(cp.pos)
 
@@ -180,19 +196,42 @@ class Hinge(_MarginLoss):
     For triplets and quadruplets, z = margin + q(near) - q(far). For a similar pair,
     z = margin + q - threshold, and for a dissimilar one, z = margin - q + threshold; ``weights``
     lists the similar pairs first.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[0], [1], [2]], mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> print(round(mo.Hinge(X, triplets, margin=5)([[1.0]]), 3))  # z = 5 + 1 - 4
+    2.0
     """
 
     name, profile, atom = "hinge", profiles.HINGE, staticmethod(cp.pos)
 
 
 class SquaredHinge(_MarginLoss):
-    """The mean of [z]+^2, with z as in `Hinge`."""
+    """The mean of [z]+^2, with z as in `Hinge`.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[0], [1], [2]], mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> print(round(mo.SquaredHinge(X, triplets, margin=6)([[1.0]]), 3))  # z = 6 + 1 - 4
+    9.0
+    """
 
     name, profile = "squared hinge", profiles.SQUARED_HINGE
     atom = staticmethod(lambda z: cp.square(cp.pos(z)))
 
 
 class Logistic(_MarginLoss):
-    """The mean of log(1 + exp(z)), with z as in `Hinge`."""
+    """The mean of log(1 + exp(z)), with z as in `Hinge`.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[0], [1], [2]], mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> print(round(mo.Logistic(X, triplets, margin=3)([[1.0]]), 3))  # z = 0 still costs log 2.
+    0.693
+    """
 
     name, profile, atom = "logistic", profiles.LOGISTIC, staticmethod(cp.logistic)

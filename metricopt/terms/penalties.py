@@ -23,7 +23,14 @@ from metricopt.terms.base import Term
 
 
 class Linear(Term):
-    """tr(G A), for a square matrix G."""
+    """tr(G A), for a square matrix G.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> print(mo.Linear([[1, 0], [0, 10]])([[2, 1], [1, 3]]))  # The second feature is dearer.
+    32.0
+    """
 
     def __init__(self, G: ArrayLike) -> None:
         G = square_matrix(G, "G")
@@ -38,7 +45,16 @@ class Linear(Term):
 
 
 class Trace(Term):
-    """tr(A). It favours low rank, but does not remove features."""
+    """tr(A). It favours low rank, but does not remove features.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> print(mo.Trace()([[2, 1], [1, 3]]))
+    5.0
+    >>> print(mo.MetricProx([[3, 0], [0, 1]], 2 * mo.Trace()).solve().A.diagonal().round(2))
+    [1. 0.]
+    """
 
     def __init__(self) -> None:
         self.name = "trace"
@@ -51,7 +67,20 @@ class Trace(Term):
 
 
 class RowSparsity(Term):
-    """The (2,1)-norm: the sum of the Euclidean norms of A's rows. It removes whole features."""
+    """The (2,1)-norm: the sum of the Euclidean norms of A's rows. It removes whole features.
+
+    References
+    ----------
+    Ying, Huang and Campbell, "Sparse Metric Learning via Smooth Optimization".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> solution = mo.MetricProx([[3, 0.1], [0.1, 0.5]], mo.RowSparsity()).solve()
+    >>> print(abs(solution.A).round(2))  # The weak feature loses its row and its column.
+    [[2. 0.]
+     [0. 0.]]
+    """
 
     def __init__(self) -> None:
         self.name = "row sparsity"
@@ -61,7 +90,15 @@ class RowSparsity(Term):
 
 
 class L1(Term):
-    """The sum of |A[i, j]|, off the diagonal only if ``diagonal=False``."""
+    """The sum of |A[i, j]|, off the diagonal only if ``diagonal=False``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> A = [[2, -1], [-1, 3]]
+    >>> print(mo.L1()(A), mo.L1(diagonal=False)(A))
+    7.0 2.0
+    """
 
     def __init__(self, *, diagonal: bool = True) -> None:
         self.name, self._diagonal = "l1", bool(diagonal)
@@ -78,7 +115,15 @@ class L1(Term):
 
 
 class Frobenius(Term):
-    """The squared Frobenius distance ||A - prior||^2. The default prior is zero."""
+    """The squared Frobenius distance ||A - prior||^2. The default prior is zero.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> A = [[3, 0], [0, 1]]
+    >>> print(mo.Frobenius()(A), mo.Frobenius(prior=[[1, 0], [0, 1]])(A))
+    10.0 4.0
+    """
 
     def __init__(self, prior: ArrayLike | None = None) -> None:
         self._prior = None if prior is None else square_matrix(prior, "prior")
@@ -94,7 +139,19 @@ class Frobenius(Term):
 
 
 class InverseTrace(Term):
-    """tr(G A^-1), for a positive semidefinite G. It keeps A positive definite."""
+    """tr(G A^-1), for a positive semidefinite G. It keeps A positive definite.
+
+    References
+    ----------
+    Zadeh, Hosseini and Sra, "Geometric Mean Metric Learning".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> problem = mo.MetricProblem(2, mo.Trace() + mo.InverseTrace([[4, 0], [0, 9]]))
+    >>> print(problem.solve().A.diagonal().round(1))  # The square root of G.
+    [2. 3.]
+    """
 
     def __init__(self, G: ArrayLike) -> None:
         root = factor(psd_matrix(G, "G"))
@@ -108,7 +165,15 @@ class InverseTrace(Term):
 
 
 class NegLogDet(Term):
-    """-log det A. It keeps A positive definite."""
+    """-log det A. It keeps A positive definite.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> problem = mo.MetricProblem(2, mo.Linear([[2, 0], [0, 4]]) + mo.NegLogDet())
+    >>> print(problem.solve().A.diagonal().round(2))  # The inverse of the linear term's matrix.
+    [0.5  0.25]
+    """
 
     def __init__(self) -> None:
         self.name = "neg log det"
@@ -121,6 +186,16 @@ class LogDet(Term):
     """The LogDet divergence tr(A P) - log det(A P) - d, where P is the inverse of the prior.
 
     It is zero at the prior, which is the identity by default.
+
+    References
+    ----------
+    Kulis, Sustik and Dhillon, "Low-Rank Kernel Learning with Bregman Matrix Divergences".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> print(round(mo.LogDet()([[2, 0], [0, 1]]), 3))  # 3 - log 2 - 2
+    0.307
     """
 
     def __init__(self, prior: ArrayLike | None = None) -> None:

@@ -28,7 +28,19 @@ from metricopt.terms.losses import Supervision, loss_weights, supervised_rows, v
 
 
 class LogSumExp(DistanceLoss):
-    """log of the sum of exp(z), with z as in `Hinge`. With no margin it is BoostMetric's loss."""
+    """log of the sum of exp(z), with z as in `Hinge`. With no margin it is BoostMetric's loss.
+
+    References
+    ----------
+    Shen, Kim, Wang and van den Hengel, "Positive Semidefinite Metric Learning with Boosting".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[0], [1], [3]], mo.Triplets([(0, 1, 2), (0, 2, 1)], n_samples=3)
+    >>> print(round(mo.LogSumExp(X, triplets)([[1.0]]), 3))  # Near the larger z, of -8 and 8.
+    8.0
+    """
 
     name = "log sum exp"
 
@@ -55,6 +67,19 @@ class Collapse(Term):
     """MCML's loss: the mean over rows i of q(i, j) + log(sum over k != i of exp(-q(i, k))).
 
     q(i, j) is averaged over the other rows j of i's class. A row alone in its class is no i.
+
+    References
+    ----------
+    Globerson and Roweis, "Metric Learning by Collapsing Classes".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> loss = mo.Collapse([[0, 0], [0, 1], [3, 0], [3, 1]], [0, 0, 1, 1])
+    >>> print(round(loss([[1, 0], [0, 0]]), 2))  # Each class becomes one point.
+    0.0
+    >>> print(round(loss([[0, 0], [0, 1]]), 2))  # The classes are mixed.
+    1.55
     """
 
     def __init__(self, X: ArrayLike, y: ArrayLike) -> None:
@@ -84,6 +109,21 @@ class SimilarityHinge(Term):
     """The mean of [margin - s(i, j) + s(i, l)]+ over triplets, for the similarity s = x'Az.
 
     It takes a general matrix too, which is OASIS's loss.
+
+    References
+    ----------
+    Chechik, Sharma, Shalit and Bengio, "Large Scale Online Learning of Image Similarity Through
+    Ranking".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> X, triplets = [[1, 0], [0, 1], [0, -1]], mo.Triplets([(0, 1, 2)], n_samples=3)
+    >>> loss = mo.SimilarityHinge(X, triplets)
+    >>> print(round(loss([[1, 0], [0, 1]]), 3))
+    1.0
+    >>> print(round(loss([[1, 1], [1, 1]]), 3))  # This matrix links the two features.
+    0.0
     """
 
     def __init__(
@@ -115,6 +155,21 @@ class SVMCost(Term):
     """The least |w|^2 + C * sum(slack^2) of a classifier on the kernel sum(A[k, k] * kernels[k]).
 
     ``y`` has two classes. Use it with ``structure="diagonal"``.
+
+    References
+    ----------
+    Lanckriet, Cristianini, Bartlett, El Ghaoui and Jordan, "Learning the Kernel Matrix with
+    Semidefinite Programming".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> y, noise = np.array([1, 1, -1, -1]), np.array([1, -1, 1, -1])
+    >>> cost = mo.SVMCost([np.outer(y, y), np.outer(noise, noise)], y, C=1.0)
+    >>> problem = mo.MetricProblem(2, cost, [mo.Trace() <= 1], structure="diagonal")
+    >>> print(problem.solve().A.diagonal().round(2))  # The weights of the two kernels.
+    [1. 0.]
     """
 
     def __init__(self, kernels: Sequence[ArrayLike], y: ArrayLike, C: float = 1.0) -> None:

@@ -38,12 +38,17 @@ class Softmax(Term):
     weights, reduction
         As for the other losses.
 
+    References
+    ----------
+    Sohn, "Improved Deep Metric Learning with Multi-class N-pair Loss Objective".
+
     Examples
     --------
-    >>> X, y = np.eye(4), [0, 0, 1, 1]
-    >>> loss = Softmax(X, Pairs([(0, 1)], n_samples=4), groups=y)
-    >>> bool(np.isclose(loss(np.eye(4)), np.log(3)))
-    True
+    >>> import metricopt as mo
+    >>> X, y = [[0], [1], [-1], [-1]], [0, 0, 1, 1]
+    >>> loss = mo.Softmax(X, mo.Pairs([(0, 1)], n_samples=4), groups=y)
+    >>> print(round(loss([[1.0]]), 3))  # Two rivals are as near as the partner: log 3.
+    1.099
     """
 
     def __init__(

@@ -33,6 +33,15 @@ class MetricVariable(cp.Variable):
         All are positive semidefinite but "general", which need not even be symmetric.
     name : str
         The key in ``solution.variables``.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> W = mo.MetricVariable(2, structure="diagonal", name="W")
+    >>> solution = mo.Problem(mo.Frobenius([[2, 1], [1, 3]]).on(W)).solve()
+    >>> print(solution.variables["W"].round(1))
+    [[2. 0.]
+     [0. 3.]]
     """
 
     structure: Structure | None  # None if general.

@@ -97,6 +97,16 @@ class BlockDiagonal(Full):
     ----------
     blocks : list of lists of feature indices
         A feature in no block is a block of its own.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import numpy as np
+    >>> near_ones, blocks = mo.Frobenius(np.ones((3, 3))), mo.BlockDiagonal([[0, 1]])
+    >>> print(mo.MetricProblem(3, near_ones, structure=blocks).solve().A.round(1))
+    [[1. 1. 0.]
+     [1. 1. 0.]
+     [0. 0. 1.]]
     """
 
     def __init__(self, blocks: Iterable[ArrayLike]) -> None:
@@ -156,6 +166,18 @@ class Bases(Structure):
     Parameters
     ----------
     vectors : array of shape (n_bases, n_features)
+
+    References
+    ----------
+    Shi, Bellet and Sha, "Sparse Compositional Metric Learning".
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> bases = mo.Bases([[1, 0], [1, 1]])
+    >>> problem = mo.MetricProblem(2, mo.Frobenius([[3, 1], [1, 1]]), structure=bases)
+    >>> print(problem.solve().basis_weights.round(1))
+    [2. 1.]
     """
 
     def __init__(self, vectors: ArrayLike) -> None:

@@ -17,6 +17,11 @@ def check_model(model: Model[Any], *, tol: float | None = None) -> list[str]:
     """Solve a small instance of your model with every solver, and try to fool its certificate.
 
     Fails with every check that it broke, and otherwise returns their names.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> passed = mo.testing.check_model(mo.L2SVRDual([[2, 1], [1, 2]], [1, 5]))  # Or it raises.
     """
     __tracebackhide__ = True
     if not isinstance(model, Model):

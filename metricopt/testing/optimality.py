@@ -24,6 +24,16 @@ def assert_optimal(
     Give a solution, or the keywords of ``model.certify``. The certificate is computed afresh from
     the model's data, and is returned. A ``cp.Problem`` needs neither: the values in its
     variables are judged as by ``mo.certify``, whose ``time_limit`` it takes.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> model = mo.MetricProx([[3, 0], [0, -1]])
+    >>> mo.testing.assert_optimal(model, A=[[3, 0], [0, 0]]).ok
+    True
+    >>> mo.testing.assert_optimal(model, A=[[2, 0], [0, 0]])
+    Traceback (most recent call last):
+    AssertionError: ...
     """
     __tracebackhide__ = True
     if solution is not None:

@@ -26,6 +26,19 @@ def check_solver(solver: object, *, tol: float | None = None) -> list[str]:
     """Run a solver on hard cases of each model that it supports, and return the cases' names.
 
     Fails with every case that it got wrong or crashed on, or if it supports none.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> class Idle:
+    ...     name = "IDLE"
+    ...     def supports(self, model):
+    ...         return isinstance(model, mo.L2SVRDual)
+    ...     def solve(self, model, **limits):
+    ...         return mo.Candidate(beta=0 * model.y, status="optimal")
+    >>> mo.testing.check_solver(Idle())
+    Traceback (most recent call last):
+    AssertionError: ...
     """
     __tracebackhide__ = True
     name = as_solver(solver).name

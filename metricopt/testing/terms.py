@@ -22,6 +22,15 @@ def check_term(term: object, n_features: int) -> list[str]:
     """Check a term's gradient, prox or piece against its CVXPY expression, and solve with it.
 
     Fails with every check that it broke, and otherwise returns their names.
+
+    Examples
+    --------
+    >>> import metricopt as mo
+    >>> import cvxpy as cp
+    >>> passed = mo.testing.check_term(mo.Term(cp.sum_squares, gradient=lambda A: 2 * A), 2)
+    >>> mo.testing.check_term(mo.Term(cp.sum_squares, gradient=lambda A: A), 2)
+    Traceback (most recent call last):
+    AssertionError: ...
     """
     __tracebackhide__ = True
     own, d = as_term(term), checks.count(n_features, "n_features")
