@@ -78,7 +78,7 @@ from metricopt.terms.softmax import Softmax
 from metricopt.terms.stack import MetricVariable
 from metricopt.terms.structures import Bases, BlockDiagonal
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Aggregate",
