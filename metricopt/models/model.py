@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -204,9 +204,8 @@ class Model(Generic[Result]):
             monitor = Monitor(self._certificate, tol, max_iter, deadline, start)
             outcome: Any
             try:
-                outcome, status = self._best_of(
-                    self._plan(solver, solver_options), monitor, recorder
-                )
+                plan = policy.plan(self, self.forms(), self.default_solver, solver, solver_options)
+                outcome, status = self._best_of(plan, monitor, recorder)
             except Stopped as stop:
                 outcome, status, check = stop.outcome, "", "off"
         if isinstance(outcome, Exception):
@@ -347,23 +346,6 @@ class Model(Generic[Result]):
 
         return Twin(lambda: [*twin.forms(), policy.Whole(twin)], verdict)
 
-    def _plan(
-        self, choice: object, options: dict[str, object] | None
-    ) -> list[tuple[FormSolver, object]]:
-        forms = [*self.forms(), policy.Whole(self)]
-        first = self.default_solver if choice is None else choice
-        if policy.is_auto(first):
-            if options:
-                raise InputError('solver_options need a named solver, such as solver="SCS".')
-            return policy.by_cost(forms)
-        if choice is None and not options:
-            return policy.by_cost(forms, self.default_solver)
-        solver = policy.as_solver(first, options)
-        if (form := policy.form_for(solver, forms)) is None:
-            others = ", ".join(available_solvers(self))
-            raise UnsupportedSolverError(f"{policy.why_not(solver, self)} Use one of {others}.")
-        return [(solver, form)]
-
     def _best_of(
         self, plan: list[tuple[FormSolver, object]], monitor: Monitor, recorder: Recorder | None
     ) -> tuple[Result, str]:
@@ -441,10 +423,5 @@ def available_solvers(model: Model[Any] | None = None) -> list[str]:
     """
     if model is None:
         return policy.solver_names()
-    found = []
     with model.workspace.lock:
-        forms = model.forms()
-        for name in policy.solver_names():
-            with suppress(TooLargeError):
-                found += [name] * (policy.form_for(policy.as_solver(name), forms) is not None)
-    return found
+        return policy.names_for(model.forms())

@@ -1,6 +1,7 @@
 """From what users pass as ``solver=`` to the solvers to run, and the form that each is given."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as Interface
 
-from metricopt.errors import InputError, UnsupportedSolverError
+from metricopt.errors import InputError, TooLargeError, UnsupportedSolverError
 from metricopt.forms.program import Program, Size
 from metricopt.solvers.barrier import BarrierSolver
 from metricopt.solvers.bridge import CvxpySolver, estimated_seconds
@@ -101,6 +102,34 @@ def form_for(solver: FormSolver, forms: Sequence[object]) -> object | None:
     """The cheapest of the forms that it accepts."""
     offered = (form for form in forms if isinstance(form, Whole) == isinstance(solver, _OfModels))
     return min(filter(solver.accepts, offered), key=solver.cost, default=None)
+
+
+def names_for(forms: Sequence[object]) -> list[str]:
+    """Of the solvers that accept one of the forms."""
+    found = []
+    for name in solver_names():
+        with suppress(TooLargeError):
+            found += [name] * (form_for(as_solver(name), forms) is not None)
+    return found
+
+
+def plan(
+    model: object, forms: Sequence[object], default: str, choice: object, options: Options | None
+) -> list[tuple[FormSolver, object]]:
+    """The solvers to try in turn, each with its form. One that the user names stands alone."""
+    offered = [*forms, Whole(model)]
+    first = default if choice is None else choice
+    if is_auto(first):
+        if options:
+            raise InputError('solver_options need a named solver, such as solver="SCS".')
+        return by_cost(offered)
+    if choice is None and not options:
+        return by_cost(offered, default)
+    solver = as_solver(first, options)
+    if (form := form_for(solver, offered)) is None:
+        others = ", ".join(names_for(forms))
+        raise UnsupportedSolverError(f"{why_not(solver, model)} Use one of {others}.")
+    return [(solver, form)]
 
 
 def why_not(solver: FormSolver, model: object) -> str:
