@@ -78,9 +78,10 @@ class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
 
     Examples
     --------
+    >>> import metricopt as mo
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
-    >>> model = ContrastiveMetric(random_state=0).fit(X[::2], y[::2])
+    >>> model = mo.ContrastiveMetric(random_state=0).fit(X[::2], y[::2])
     >>> model.certificate_.ok, model.score(X[1::2], y[1::2]) > 0.8
     (True, True)
     """

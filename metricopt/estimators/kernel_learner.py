@@ -94,9 +94,10 @@ class KernelLearner(Thresholded, Estimator):
 
     Examples
     --------
+    >>> import metricopt as mo
     >>> from sklearn.datasets import make_circles
     >>> X, y = make_circles(100, noise=0.05, factor=0.4, random_state=0)
-    >>> model = KernelLearner(kernel=["rbf", "linear"], step=1.0, random_state=0).fit(X, y)
+    >>> model = mo.KernelLearner(kernel=["rbf", "linear"], step=1.0, random_state=0).fit(X, y)
     >>> model.predict_pairs([[[0, 1], [1, 0]], [[0, 1], [0, 0.4]]]).tolist()
     [True, False]
     """

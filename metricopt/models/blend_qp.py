@@ -38,7 +38,8 @@ class BlendQP(Model[BlendSolution]):
 
     Examples
     --------
-    >>> solution = BlendQP([[1.0, -3.0], [-1.0, 3.0]]).solve()
+    >>> import metricopt as mo
+    >>> solution = mo.BlendQP([[1.0, -3.0], [-1.0, 3.0]]).solve()
     >>> solution.weights.round(3), solution.certificate.proven
     (array([0.75, 0.25]), True)
 
