@@ -195,7 +195,16 @@ class Burg(Profile):
         return weights @ (moved - 1 - cp.log(moved))
 
 
-HINGE, ABSOLUTE = Kinked(0.0, 1.0), Kinked(-1.0, 1.0)
-SQUARE, SQUARED_HINGE = Square(), SquaredHinge()
-LOGISTIC, NEGATIVE_ROOT = Logistic(), NegativeRoot()
-BURG_ABOVE, BURG_BELOW = Burg(above=True), Burg(above=False)
+HINGE = Kinked(0.0, 1.0)
+"""max(z, 0)."""
+ABSOLUTE = Kinked(-1.0, 1.0)
+"""|z|."""
+SQUARE = Square()
+"""z^2."""
+SQUARED_HINGE = SquaredHinge()
+"""max(z, 0)^2."""
+LOGISTIC = Logistic()
+"""log(1 + exp(z))."""
+NEGATIVE_ROOT = NegativeRoot()
+BURG_ABOVE = Burg(above=True)
+BURG_BELOW = Burg(above=False)
