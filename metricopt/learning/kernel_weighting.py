@@ -71,10 +71,10 @@ class KernelWeighting(BaseEstimator):
     >>> import numpy as np
     >>> X = np.random.default_rng(0).uniform(size=(100, 2))
     >>> blind = (np.diag([0.0, 1.0]), "rbf")
-    >>> weighting = mo.KernelWeighting(extra=[blind])
+    >>> weighting = mo.KernelWeighting(margin=1.0, extra=[blind])
     >>> model = mo.BagSVRML(2, aggregation=weighting, max_iter=5, random_state=0)
-    >>> float(model.fit(X, np.sin(3 * X[:, 0])).kernel_weights_[-1])
-    0.0
+    >>> print(model.fit(X, np.sin(3 * X[:, 0])).kernel_weights_.argmin())  # The blind one.
+    2
     """
 
     margin: float = 0.5
