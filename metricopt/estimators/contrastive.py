@@ -72,11 +72,16 @@ class ContrastiveMetric(Thresholded, LearnedMetric, Estimator):
     scaled_ : bool
     components_, feature_importances_, threshold_, certificate_, solver_, n_iter_
 
+    References
+    ----------
+    Sohn, "Improved Deep Metric Learning with Multi-class N-pair Loss Objective".
+
     Examples
     --------
+    >>> import metricopt as mo
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
-    >>> model = ContrastiveMetric(random_state=0).fit(X[::2], y[::2])
+    >>> model = mo.ContrastiveMetric(random_state=0).fit(X[::2], y[::2])
     >>> model.certificate_.ok, model.score(X[1::2], y[1::2]) > 0.8
     (True, True)
     """
