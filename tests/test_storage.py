@@ -250,7 +250,11 @@ def test_metadata_requests_and_the_output_container_survive(tmp_path):
     assert_same(loaded, model)
     for each_one in (loaded, clone(loaded)):
         routing = each_one.get_metadata_routing()
-        assert routing.fit.requests == {"groups": "site", "X_val": False, "y_val": None}
+        assert routing.fit.requests == {
+            "groups": "site",
+            "X_val": False,
+            **dict.fromkeys(["y_val", "sample_weight"]),
+        }
         assert routing.score.requests == {"sample_weight": True}
     assert isinstance(loaded.transform(X), pd.DataFrame)
 
@@ -286,9 +290,12 @@ def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(tmp_path, mo
 
 def test_a_file_is_little_larger_than_its_rows(tmp_path):
     rows, targets = cases.regression(400, 150)
-    wide = mo.MetricSVR(2, max_iter=2, max_samples=60, random_state=0).fit(rows, targets)
-    assert_array_equal(reloaded(wide, tmp_path).predict(rows), wide.predict(rows))
-    assert (tmp_path / "model").stat().st_size < 1.2 * rows.nbytes + wide.components_.nbytes
+    wide = mo.MetricSVR(2, max_iter=2, max_samples=60, random_state=0)
+    for views, quantiles in ((None, 0), ("auto", 1000 * 150)):  # Views keep those of each column.
+        wide.set_params(views=views).fit(rows, targets)
+        assert_array_equal(reloaded(wide, tmp_path).predict(rows), wide.predict(rows))
+        most = 1.2 * rows.nbytes + wide.components_.nbytes + quantiles
+        assert (tmp_path / "model").stat().st_size < most
     # Each of these six SVRs keeps its own choice of the rows.
     rows = rows[:, :40]
     bagged = mo.BagSVRML(3, C=1.0, epsilon=0.3, aggregation="prediction", **FAST).fit(rows, targets)

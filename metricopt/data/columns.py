@@ -167,7 +167,11 @@ def _text(value: object, name: str) -> str:
         case bool() | np.bool_():
             return str(int(value))
         case float() | np.floating():
-            text = str(int(value)) if abs(value) < 1e15 and value % 1 == 0 else repr(float(value))
+            text = (
+                str(int(value))
+                if abs(float(value)) < 1e15 and value % 1 == 0
+                else repr(float(value))
+            )
         case timedelta():
             return _text(value.total_seconds(), name)
         case time():

@@ -44,9 +44,10 @@ class MetricSVC(ClassifierMixin, TableModel):
 
     Examples
     --------
+    >>> import metricopt as mo
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
-    >>> model = MetricSVC(random_state=0).fit(X[::2], y[::2])
+    >>> model = mo.MetricSVC(random_state=0).fit(X[::2], y[::2])
     >>> model.score(X[1::2], y[1::2]) > 0.95, model.predict_proba(X[:1]).round(1)
     (True, array([[1., 0., 0.]]))
 

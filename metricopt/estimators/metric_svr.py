@@ -101,9 +101,10 @@ class MetricSVR(RegressorMixin, TableModel):
 
     Examples
     --------
+    >>> import metricopt as mo
     >>> from sklearn.datasets import make_friedman1
     >>> X, y = make_friedman1(200, noise=0.5, random_state=0)
-    >>> model = MetricSVR(random_state=0).fit(X[:150], y[:150])
+    >>> model = mo.MetricSVR(random_state=0).fit(X[:150], y[:150])
     >>> model.score(X[150:], y[150:]) > 0.9, model.predict_interval(X[150:]).shape
     (True, (50, 2))
 
@@ -195,13 +196,13 @@ class MetricSVR(RegressorMixin, TableModel):
     def _keep_uncertainty(self, ensemble: Ensemble, data: Training) -> None:
         self._uncertainty, self._residuals = None, np.empty(0)
         for blend in (each for each in ensemble.predictors if isinstance(each, Blend)):
-            held = blend.held_out
-            assert held
-            if self.constraints:  # What they exclude must not show in the deviations either.
-                held = replace(held, allowed=np.diag(blend.svr.A) > 0)
+            assert blend.held_out
+            # What constraints exclude must not show in the deviations either.
+            allowed = np.diag(blend.svr.A) > 0 if self.constraints else True
             with one_blas_thread():
-                layout = self.encoding_.layout
-                self._uncertainty = Uncertainty.fit(blend.svr, held, data, layout)
+                self._uncertainty = Uncertainty.fit(
+                    blend.svr, blend.held_out, data, self.encoding_.layout, allowed
+                )
         svrs = [each for each in ensemble.predictors if isinstance(each, FittedSVR)]
         found = [svr.residuals for svr in svrs if svr.residuals is not None]
         like_members = svrs and (self.aggregation in AVERAGES or self._weights_kernels())

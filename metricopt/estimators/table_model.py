@@ -42,6 +42,7 @@ from metricopt.models.blend_qp import BlendSolution
 from metricopt.solvers.policy import is_auto
 
 MEMBER_ROWS = (280, 2000)
+_VIEW_ROWS = 50_000  # Above that, each view costs minutes.
 _KEPT_ROWS = 100_000  # The most training rows that a model holds, for `kneighbors`.
 
 
@@ -135,7 +136,8 @@ class TableModel(MetricBagging):
             # Any of these states what the one SVR is to be, so nothing joins it unasked.
             stated = not (is_auto(self.kernel) and is_auto(self.C) and self.scale is True)
             stated |= bool(self.epsilon or self.constraints) or self.penalty is not None
-            names: list[str] | None = None if blends and not stated else []
+            suits = blends and not stated and len(data.y) <= _VIEW_ROWS
+            names: list[str] | None = None if suits else []
         else:
             given = [self.views] if isinstance(self.views, str) else self.views or []
             names = [checks.choice(name, "Each of views", VIEWS) for name in given]

@@ -47,6 +47,7 @@ class LandmarkQP:
         self._n_landmarks, self._n_jobs = n_landmarks, n_jobs
         self._last: tuple[Array, float, Sweep] | None = None
         self.hessian: Hessian | None = None  # The last one that a solver left.
+        self.inherited: Hessian | None = None  # That of the same rows with other targets.
 
     def beta(self, coef: Array) -> Array:
         """The same function's weight on each landmark."""
@@ -103,30 +104,33 @@ class LandmarkQP:
         """These rows' residuals, each as if it had been left out with the support set unchanged."""
         r = self.sweep(beta[self.nystrom.kept], intercept).r
         weights, hessian = self.costs * (np.abs(r) >= self.epsilon), self.hessian or Hessian(self)
-        hessian.move_to(weights, r)
+        hessian.move_to(self, weights, r)
         shares = weights[rows] * hessian.leverages(self.nystrom.features(self.X[rows]))
         return r[rows] + excess(r[rows], self.epsilon) * shares / np.maximum(1 - shares, 1e-12)
 
 
 class Hessian:
-    """I + F' diag(active costs) F with a border for the intercept. It visits changed rows only."""
+    """I + F' diag(active costs) F with a border for the intercept. It visits changed rows only.
+
+    It holds no form: in a cycle, its matrices would outlive their fit.
+    """
 
     def __init__(self, form: LandmarkQP) -> None:
-        self.form, m = form, len(form.nystrom.kept)
+        m = len(form.nystrom.kept)
         self._weights = np.zeros(len(form.y))
         self._second, self._first = np.zeros((m, m), order="F"), np.zeros(m)
         self._late = form.nystrom.rounding(form.costs.sum()) < 0.03  # It halves the work.
 
-    def move_to(self, weights: Array, targets: Array) -> Array:
+    def move_to(self, form: LandmarkQP, weights: Array, targets: Array) -> Array:
         """Update to these row weights, and return F' targets over the rows that changed."""
-        nystrom, change = self.form.nystrom, weights - self._weights
+        nystrom, change = form.nystrom, weights - self._weights
         late = self._late
         pulled = np.zeros(len(self._first))
         if not change.any():
             return pulled
         by_row = change, np.column_stack([change, targets])
         shared = None if late else nystrom.R
-        for second, first in self.form.map_blocks(block_moments, by_row, shared, rows=change != 0):
+        for second, first in form.map_blocks(block_moments, by_row, shared, rows=change != 0):
             self._second += second
             self._first += first[:, 0]
             pulled += first[:, 1]

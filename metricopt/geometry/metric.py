@@ -72,7 +72,9 @@ class Metric:
 def principal_components(A: Array, covariance: Array) -> Array:
     """L with A = L'L whose rows are in order of the variance that they give the data."""
     L = factor(A)
-    L = np.linalg.eigh(L @ covariance @ L.T)[1].T[::-1] @ L
+    used, rank = L[L.any(axis=1)], np.count_nonzero(L.any(axis=1))
+    L = np.zeros_like(L)
+    L[:rank] = np.linalg.eigh(used @ covariance @ used.T)[1].T[::-1] @ used
     loadings = L * np.sqrt(np.diag(covariance))
     leading = loadings[np.arange(len(L)), np.abs(loadings).argmax(axis=1)]
     return L * np.where(leading < 0, -1.0, 1.0)[:, None]

@@ -34,7 +34,14 @@ def balanced_eigh(M: Array) -> tuple[Array, Array, Array]:
     """
     s = np.sqrt(np.abs(np.diag(M)))
     s = np.where(s > 0, s, s.max() or 1.0)
-    values, vectors = np.linalg.eigh(M / np.outer(s, s))
+    # A feature that meets no other is its own eigenvector, which spares a wide metric the work.
+    coupled = np.flatnonzero(np.count_nonzero(M, axis=0) > (np.diag(M) != 0))
+    if len(coupled) == len(M):
+        return *np.linalg.eigh(M / np.outer(s, s)), s
+    values, vectors, block = np.diag(M) / s**2, np.eye(len(M)), np.ix_(coupled, coupled)
+    values[coupled], vectors[block] = np.linalg.eigh(M[block] / np.outer(s[coupled], s[coupled]))
+    order = np.argsort(values, kind="stable")
+    values, vectors = values[order], vectors[:, order]
     return values, vectors, s
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri
 
 from metricopt._support.checks import Array
 from metricopt.geometry.kernels import Kernel
 
-_KNOTS = 64
+_KNOTS = 40
 _RAMPS, _MOST_RAMPS = 12, 1500
 _COMPONENTS = 25
 
@@ -70,7 +70,7 @@ class Ranks:
         sources, knots, scores = np.flatnonzero(np.ptp(X, axis=0)), [], []
         for values in np.sort(X[:, sources], axis=0).T:
             at = _knots(values, _KNOTS)
-            normal = stats.norm.ppf(0.02 + 0.96 * _ranks(values, at))
+            normal = ndtri(0.02 + 0.96 * _ranks(values, at))
             # A little of the plain value keeps the tails apart.
             score = normal / normal.std() + 0.3 * (at - at[0]) / values.std()
             knots.append(at)

@@ -38,7 +38,6 @@ class HeldOut:
     weights: Array
     predicted: Array
     folds: Folds
-    allowed: Array | bool = True  # A mask of the features that the noise may depend on.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,14 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt._support.parallel import one_blas_thread
-from metricopt.geometry.kernels import Kernel
+from metricopt.geometry.landmarks import AnyKernel
 from metricopt.learning.blend import METRIC, Blend, HeldOut, ViewSVR
 from metricopt.learning.block_loss import mapped, thin_factor
-from metricopt.learning.final_fit import LEFT_OUT_ROWS, FittedSVR
+from metricopt.learning.cells import FEW_ROWS
+from metricopt.learning.final_fit import FittedSVR
 from metricopt.learning.finishing import ShapedSVR
 from metricopt.learning.held_out import Folds
-from metricopt.learning.level_choice import ChosenLevel
+from metricopt.learning.level_choice import ChosenLevel, is_near_tie
 from metricopt.learning.levels import Member
 from metricopt.learning.orchestrator import Aggregate, Resampler
 from metricopt.learning.solver_choice import fastest
@@ -33,7 +34,7 @@ class MetricFit:
     """A metric, a kernel and C, with the methods of a `ViewFit`."""
 
     A: Array
-    kernel: Kernel
+    kernel: AnyKernel
     C: float
     centre: Array
 
@@ -60,15 +61,10 @@ class Blender:
             return self.metric.finish(aggregate, data)
         data = replace(data, solvers=replace(data.solvers, svr=fastest(data.solvers.svr)))
         members, scaler = aggregate.members, self.metric.final.scaler
-        own = [
-            MetricFit(
-                each.get_mahalanobis_matrix(), self.metric.setup.kernel, each.C_, scaler.offset
-            )
-            for each in members
-        ]
         # On many rows, what the members saw of them hardly matters.
-        many = len(data.y) > LEFT_OUT_ROWS and not data.splits and data.X_val is None
+        many = len(data.y) > FEW_ROWS and not data.splits and data.X_val is None
         svr = self.metric.finish(aggregate, data, leave_out=many)
+        own = [self._in_final_kernel(member, svr) for member in members]
         if many:
             folds, residuals = Folds.leaving_out(data, svr.left_out), svr.residuals
         else:
@@ -93,6 +89,13 @@ class Blender:
             svr, views, weights, solution, HeldOut(folds.X, y, folds.weights, blended, folds)
         )
 
+    def _in_final_kernel(self, member: Member, svr: FittedSVR) -> MetricFit:
+        """The final SVR, had it this member's metric, on the columns that stayed."""
+        scaler, used = self.metric.final.scaler, np.diag(svr.A) > 0
+        A = member.get_mahalanobis_matrix() * np.outer(used, used)
+        own, final = (np.trace(scaler.to_scaled(each)) for each in (A, svr.A))
+        return MetricFit(A * final / (own or 1.0), svr.kernel, svr.C, scaler.offset)
+
     def _candidates(
         self, members: Sequence[Member], own: list[MetricFit], svr: FittedSVR, folds: Folds
     ) -> dict[str, tuple[Fits, ViewFit | MetricFit]]:
@@ -102,27 +105,25 @@ class Blender:
         found = self._narrowed({name: [each[name] for each in views] for name in names}, svr, folds)
         candidates: dict[str, tuple[Fits, ViewFit | MetricFit]]
         candidates = {name: (fits, mean_fit(fits)) for name, fits in found.items()}
-        if found and any(self.warps.warps) and isinstance(svr.kernel, Kernel):
-            cut = np.outer(*[np.diag(svr.A) > 0] * 2)
-            fits = [replace(fit, A=fit.A * cut) for fit in own]
-            candidates["warped"] = fits, MetricFit(svr.A, svr.kernel, svr.C, own[0].centre)
+        if found and any(self.warps.warps):
+            candidates["warped"] = own, replace(own[0], A=svr.A)
         return candidates
 
     def _narrowed(
         self, views: dict[str, list[ViewFit]], svr: FittedSVR, folds: Folds
     ) -> dict[str, list[ViewFit]]:
-        """Without the features that the metric removed, unless that is worse."""
+        """Without the features that the metric removed, unless that is plainly worse."""
         removed = (np.diag(svr.A) == 0) & (self.metric.final.scaler.spread > 0)
         fewer = {name: [fit.without(removed) for fit in fits] for name, fits in views.items()}
         if self.metric.setup.shaped or not views or not removed.any():
             return fewer
 
-        def error(views: dict[str, list[ViewFit]]) -> float:
+        def squares(views: dict[str, list[ViewFit]]) -> Array:
             residuals = [_held_out(fits, quick) for fits in views.values()]
-            return float(quick.weights @ (np.mean(residuals, axis=0) ** 2).sum(axis=1))
+            return quick.weights * (np.mean(residuals, axis=0) ** 2).sum(axis=1)
 
         quick = folds.smaller(_QUICK_ROWS, len(next(iter(views.values()))))
-        return fewer if error(fewer) <= error(views) else views
+        return fewer if is_near_tie(squares(fewer) - squares(views)) else views
 
     def _fitted(
         self,
@@ -142,7 +143,7 @@ class Blender:
         leave_out = bool(like) or folds.leaves_out and final.landmarks(data) is None
         svrs = [
             final.fit(fit.matrix(final.scaler.spread), fit.kernel, fit.C, data, leave_out)
-            for fit in (fits if len(data.y) <= LEFT_OUT_ROWS else [mean])
+            for fit in (fits if len(data.y) <= FEW_ROWS else [mean])
         ]
         if like:
             return svrs, np.asarray(svrs[0].residuals)

@@ -9,6 +9,7 @@ from metricopt._support.parallel import one_blas_thread
 from metricopt.data.layout import Layout
 from metricopt.learning.copies import Merged
 from metricopt.learning.dirt import Pilot, filled, wild_cells
+from metricopt.learning.scaling import require_squares
 from metricopt.learning.training import Training
 from metricopt.learning.warp import Warps
 
@@ -42,11 +43,16 @@ class Cleaned:
         y, weights = data.y.reshape(len(data.y), -1), merged.weights / merged.weights.mean()
         found = wild_cells(data.X, y, layout) if cells else {}
         data, doubtful = replace(data, X=filled(data.X, found)), np.zeros(len(y), bool)
+        require_squares(data.X)
         for rows in found.values():
             doubtful[rows] = True
         wild, warps = np.zeros(len(y), bool) if known is None else known[merged.rows], None
         with one_blas_thread():
-            if pilot := targets and Pilot.of(replace(data, y=y, weights=weights), layout):
+            if (
+                pilot := targets
+                and not data.deadline.passed
+                and Pilot.of(replace(data, y=y, weights=weights), layout)
+            ):
                 wild = pilot.wild_rows(doubtful) if cells else wild
                 warps = pilot.warps(wild, y[~wild])
                 warps = warps if warps.cover(y[~wild]) else None

@@ -16,6 +16,7 @@ from metricopt.learning.view_fit import ViewFit, ViewLearner
 from metricopt.learning.warp import Warps, best_warp
 
 _NEIGHBOURS = 10
+_PILOT_FEATURES = 200
 _FEWEST = 20  # Values, to tell a tail from.
 _NORMAL_TAIL = 0.22  # What `beyond_the_tail` estimates for a normal distribution.
 _PILOT_ROWS = (250, 1000)  # To learn the pilot's kernel on, and to fit it on.
@@ -27,7 +28,7 @@ def beyond_the_tail(sizes: Array, false_share: float) -> Array:
     A power law has room for any skew. The Benjamini-Hochberg rule then sets the cut.
     """
     positive = sizes[sizes > 0]
-    if len(positive) < _FEWEST:
+    if len(positive) < _FEWEST or positive.max() <= 3 * np.sort(positive)[int(0.8 * len(positive))]:
         return np.empty(0, int)
     inner, outer = np.quantile(positive, [0.85, min(0.97, 1 - 2.5 / len(positive))])
     power = max(np.log(outer / inner) / np.log(0.15 / max(0.03, 2.5 / len(positive))), _NORMAL_TAIL)
@@ -63,6 +64,14 @@ def wild_beside(y: Array, others: Array) -> Array:
     return rows[rows < len(y)]
 
 
+def _most_correlated(X: Array, y: Array) -> Array:
+    """A mask of at most `_PILOT_FEATURES` of the features that vary."""
+    X, y = X - X.mean(axis=0), (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-300)
+    sizes = np.abs(y.T @ X).max(axis=0) / np.where(np.ptp(X, axis=0), X.std(axis=0), np.inf)
+    order = np.lexsort([-sizes, np.ptp(X, axis=0) == 0])
+    return np.isin(np.arange(X.shape[1]), order[:_PILOT_FEATURES])
+
+
 def filled(X: Array, cells: dict[int, Array]) -> Array:
     X = np.array(X) if cells else X
     for feature, rows in cells.items():
@@ -84,7 +93,8 @@ class Pilot:
         rows = replace(data, splits=None).subset(ordinary).sample(_PILOT_ROWS[0])
         if len(rows.y) < _FEWEST or not np.ptp(rows.X, axis=0).any() or not np.ptp(rows.y):
             return None
-        learner = ViewLearner.of(Ranks.of(np.asarray(rows.X, float)), rows.X, layout)
+        X = np.asarray(rows.X, float)
+        learner = ViewLearner.of(Ranks.of(X * _most_correlated(X, rows.y)), X, layout)
         rows = replace(rows, y=Warps.of((None,) * rows.y.shape[1], rows.y)(rows.y))
         return cls(data, learner.fit(rows, Limits(6, 0.0, data.deadline), held_out=0.8))
 

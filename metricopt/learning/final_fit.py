@@ -93,8 +93,9 @@ def fit_svr(
     rng, targets = checks.generator(rng), y.reshape(len(y), -1)
     # An offset that dwarfs the spread would round away the residuals that a certificate needs.
     offsets = np.where(np.abs(targets[0]) > 1e4 * targets.std(axis=0), targets[0], 0.0)
-    targets, tubes = targets - offsets, np.broadcast_to(epsilon, offsets.shape)
-    candidates, data = np.arange(len(y)), (targets[:, 0], C, float(tubes[0]))
+    targets = targets - offsets if offsets.any() else targets
+    tubes = np.broadcast_to(epsilon, offsets.shape)
+    candidates, data = np.arange(len(y) if leave_out else 0), (targets[:, 0], C, float(tubes[0]))
     with one_blas_thread(len(y) < 1500 and n_landmarks is None):
         model: Any
         if n_landmarks is None:
@@ -102,11 +103,11 @@ def fit_svr(
             K = kernel(Expansion(kernel, kernel.embedding(A), rows).embedded)
             model = L2SVRDual(K, *data, sample_weight=sample_weight, check_kernel=False)
         else:
-            chosen, solver = at_most(candidates, n_landmarks, rng), fastest(solver)
+            chosen, solver = at_most(np.arange(len(y)), n_landmarks, rng), fastest(solver)
             rows = _landmarks(X, chosen, A, rng)
             options: Any = {"metric": A, "kernel": kernel, "sample_weight": sample_weight}
             model = LandmarkSVR(X, data[0], rows, *data[1:], n_jobs=n_jobs, **options)
-            if 2 * len(chosen) <= len(y):
+            if leave_out and 2 * len(chosen) <= len(y):
                 # A landmark keeps its own basis function when left out, so other rows are fairer.
                 candidates = np.delete(candidates, chosen)
         left_out, solutions, found = at_most(candidates, leave_out, rng), [], []

@@ -89,6 +89,11 @@ class Folds:
         weights = self.data.weights
         return np.ones(len(self.rows)) if weights is None else weights[self.rows]
 
+    def halves(self, rng: np.random.Generator) -> list[Array]:
+        """Positions in `rows`: at random, or else in the order of the folds."""
+        order = rng.permutation(len(self.rows)) if self.leaves_out else np.argsort(self._first)
+        return [np.sort(half) for half in np.array_split(order, 2)]
+
     def among(self, fold: int, of_all_rows: Array | None) -> Array:
         return np.asarray(of_all_rows)[self.splits[fold][1]]
 

@@ -28,8 +28,12 @@ def best_level(members: Sequence[Member]) -> str:
     best = min(squares, key=lambda name: squares[name].mean())
     if "selected" not in squares:
         return best
-    behind = squares["selected"] - squares[best]
-    return "selected" if behind.mean() <= PARSIMONY * behind.std() / len(behind) ** 0.5 else best
+    return "selected" if is_near_tie(squares["selected"] - squares[best]) else best
+
+
+def is_near_tie(behind: Array) -> bool:
+    """Or a win, for what has these excess errors on each row."""
+    return bool(behind.mean() <= PARSIMONY * behind.std() / len(behind) ** 0.5)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

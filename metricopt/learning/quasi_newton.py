@@ -8,8 +8,6 @@ from scipy import optimize
 from metricopt._support.checks import Array
 from metricopt.learning.descent import LOG_C_RANGE, Descent, Limits, Loss, Step
 
-FREEDOMS = ("isotropic", "diagonal", "full")
-
 
 @dataclass(frozen=True)
 class Prior:
@@ -53,7 +51,7 @@ def quasi_newton(
 
     def evaluate(x: Array) -> tuple[float, Array]:
         # x holds log C, a common log-scale, then the features' own, then B.
-        p = base + min(float(x[1]), 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
+        p: Array = base + min(float(x[1]), 12) + (x[2 : 2 + own][tie] if sizes[0] else 0)
         mixing = x[2 + sizes[0] :]
         cost_C = float(np.exp(x[0])) if learn_C else C
         L = np.zeros((d, len(start)) if freedom == "full" else len(start))
@@ -72,7 +70,7 @@ def quasi_newton(
         by_C = learn_C * slope.log_C_gradient / value
         gradient = np.concatenate([[by_C, by_p.sum()], np.bincount(tie, by_p)[: sizes[0]], by_B])
         charge = (prior.scales * shares @ spread**2 + prior.mixing * mixing @ mixing) / n
-        cost, norm = float(value * np.exp(min(charge, 100))), float(np.linalg.norm(gradient))
+        cost, norm = float(value * np.exp(min(float(charge), 100))), float(np.linalg.norm(gradient))
         step = Step(cost, slope.value, norm, np.nan, cost_C, slope.certificate, None)
         seen[x.tobytes()], run.svr_solver = (L, step), slope.solver
         if not run.history:

@@ -15,6 +15,14 @@ from metricopt.learning.training import Training
 _LARGEST = 1e150
 
 
+def require_squares(X: Array) -> None:
+    if (largest := float(max(X.max(), -X.min()))) and not 1 / _LARGEST < largest < _LARGEST:
+        raise InputError(
+            f"X's largest entry is {largest:.1e}, so its squared distances are beyond float64. "
+            "Multiply X by a constant."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Scaler:
     """Features become (X - offset) / scale, and targets (y - y_offset) / y_scale.
@@ -43,11 +51,7 @@ class Scaler:
         """
         low, high = X.min(axis=0).astype(float), X.max(axis=0).astype(float)
         size = np.maximum(np.abs(low), np.abs(high))
-        if size.any() and not 1 / _LARGEST < size.max() < _LARGEST:
-            raise InputError(
-                f"X's largest entry is {size.max():.1e}, so its squared distances are "
-                "beyond float64. Multiply X by a constant."
-            )
+        require_squares(size)
         moments = StandardScaler()
         for rows in row_blocks(*X.shape):
             block = np.ascontiguousarray(X[rows], dtype=float)

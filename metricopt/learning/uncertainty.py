@@ -20,7 +20,7 @@ from metricopt.learning.view_fit import ViewLearner
 
 _ROWS, _LEARNING_ROWS = 1000, 300
 _FEWEST = 40  # Residuals, to learn from how the noise varies.
-_MOST_FEATURES = 400
+_MOST_FEATURES = 60
 _FLOOR = 0.05  # Of the mean size: a fit on all rows may ripple where the held-out ones were exact.
 _SOFTNESS = 0.15  # Added to a residual's size before its logarithm, as a share of the mean size.
 
@@ -70,12 +70,13 @@ class Novelty:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """``noise`` predicts the log of an error's size from a row and its prediction.
+    """``noise`` predicts the log of an error's size from a row's ``features`` and its prediction.
 
     ``scores`` are held-out errors over their standard deviations, sorted, for each target.
     """
 
     novelty: Novelty
+    features: Array
     noise: list[FittedSVR]
     powers: Array
     scales: Array
@@ -83,12 +84,21 @@ class Uncertainty:
     most: Array  # No deviation is larger than the targets' range.
 
     @classmethod
-    def fit(cls, svr: FittedSVR, held: HeldOut, data: Training, layout: Layout) -> "Uncertainty":
+    def fit(
+        cls, svr: FittedSVR, held: HeldOut, data: Training, layout: Layout, allowed: Array | bool
+    ) -> "Uncertainty":
+        """``allowed`` masks the features that the noise may depend on."""
         novelty = Novelty.of(svr, data)
         sizes = np.abs(held.y - held.predicted) / novelty.held_out(held)[:, None]
         unit = sizes.mean(axis=0) + TINY
         sizes = np.maximum(sizes, _FLOOR * unit)
-        noise, logs = _noise(np.log(sizes / unit + _SOFTNESS), held, data, layout)
+        features = np.flatnonzero(np.broadcast_to(allowed, len(svr.A)))
+        if len(features) > _MOST_FEATURES:
+            sizes_in_metric = np.diag(svr.A) * held.X.var(axis=0)
+            features = np.argsort(-sizes_in_metric, kind="stable")[:_MOST_FEATURES]
+            features = np.sort(features[sizes_in_metric[features] > 0])
+        logs = np.log(sizes / unit + _SOFTNESS)
+        noise, logs = _noise(logs, held, features, layout.ties, data)
         powers = np.array([_best_power(*each) for each in zip(sizes.T, logs.T, strict=True)])
         scores = sizes / unit / _shape(powers * logs)
         # A residual counts as often as its row, so that weights of zero and near zero agree.
@@ -97,7 +107,7 @@ class Uncertainty:
         deviation = np.sqrt((scores**2).mean(axis=0)) + TINY
         most = np.ptp(np.vstack([held.y, held.predicted]), axis=0) + TINY
         scores = np.sort(scores / deviation, axis=0)
-        return cls(novelty, noise, powers, unit * deviation, scores, most)
+        return cls(novelty, features, noise, powers, unit * deviation, scores, most)
 
     def on(self, svr: FittedSVR, data: Training) -> "Uncertainty":
         """After a refit on these rows."""
@@ -107,9 +117,7 @@ class Uncertainty:
     def deviations(self, X: Array, predicted: Array) -> Array:
         logs = np.zeros(predicted.shape)
         for svr in self.noise:
-            known = np.hstack([X, predicted])[:, -len(svr.A) :]
-            # Beyond the data nothing is known of the noise, so the trend stops at its edge.
-            known = known.clip(svr.rows.min(axis=0), svr.rows.max(axis=0))
+            known = np.hstack([X[:, self.features], predicted])
             logs += svr.predict(known).reshape(logs.shape) / len(self.noise)
         return np.minimum(
             self.scales * _shape(self.powers * logs) * self.novelty(X)[:, None], self.most
@@ -128,27 +136,28 @@ def _best_power(sizes: Array, logs: Array) -> float:
 
 
 def _noise(
-    logs: Array, held: HeldOut, data: Training, layout: Layout
+    logs: Array, held: HeldOut, features: Array, ties: Array, data: Training
 ) -> tuple[list[FittedSVR], Array]:
     """Two SVRs, each with a kernel from half the rows; and their predictions for the other half."""
     n, count = logs.shape
-    known, ties = held.predicted, np.arange(count)
-    if held.X.shape[1] <= _MOST_FEATURES:
-        known, ties = np.hstack([held.X * held.allowed, known]), np.r_[layout.ties + count, ties]
+    known = np.hstack([held.X[:, features], held.predicted])
+    ties = np.r_[ties[features] + count, np.arange(count)]
     if n < _FEWEST or data.deadline.passed or not np.ptp(known, axis=0).any() or not np.ptp(logs):
         return [], np.zeros(logs.shape)
     learner = ViewLearner.of(Ranks.of(known), known, Layout(ties, ties, ties >= 0))
     # Noise usually follows the size of the prediction, so that starts with half the distance.
     own = ties[learner.view.sources] < count
     learner = replace(learner, start=learner.start * np.where(own, learner.ties.max() + 1, 1) / 2)
-    rows = Training(known, logs, seed=data.seed, solvers=data.solvers)
-    svrs, found, order = [], np.empty(logs.shape), data.rng(14).permutation(n)
-    for half, other in ((order[::2], order[1::2]), (order[1::2], order[::2])):
-        fit = learner.fit(
-            rows.subset(half[:_LEARNING_ROWS]), Limits(8, 1 / n, data.deadline), held_out=0.0
-        )
-        A, solver = np.zeros((len(ties),) * 2), fastest(data.solvers.svr)
-        svr = fit_svr(known, logs, A, fit.kernel, fit.C, 0.0, solver=solver, leave_out=n)
-        found[other] = (logs - svr.residuals)[other]
+    rows, rng = Training(known, logs, seed=data.seed, solvers=data.solvers), data.rng(14)
+    svrs, found, halves = [], np.empty(logs.shape), held.folds.halves(rng)
+    for half, other in (halves, halves[::-1]):
+        limits = Limits(8, 1 / n, data.deadline)
+        fit = learner.fit(rows.subset(at_most(half, _LEARNING_ROWS, rng)), limits, held_out=0.0)
+        # Under the user's splits a neighbour may be a near copy, so leaving one out would flatter.
+        seen, left_out = (np.arange(n), n) if held.folds.leaves_out else (half, 0)
+        settings = np.zeros((len(ties),) * 2), fit.kernel, fit.C, 0.0
+        solver = fastest(data.solvers.svr)
+        svr = fit_svr(known[seen], logs[seen], *settings, solver=solver, leave_out=left_out)
+        found[other] = (logs - svr.residuals)[other] if left_out else svr.predict(known[other])
         svrs.append(svr)
     return svrs, found

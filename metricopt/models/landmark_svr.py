@@ -173,7 +173,7 @@ class LandmarkSVR(Model[LandmarkSolution]):
     def with_data(self, **changes: object) -> Self:
         model = super().with_data(**changes)
         if set(changes) == {"y"} and not self.epsilon:  # The same linear system.
-            model.form.hessian = self.form.hessian
+            model.form.inherited = self.form.hessian
         return model
 
     def rebuilt(self, changes: dict[str, object]) -> Self:

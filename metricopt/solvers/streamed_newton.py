@@ -21,13 +21,12 @@ def solve_streamed(form: LandmarkQP, monitor: Monitor) -> Candidate:
         return form.sweep(form.nystrom.solve(coef, trans=1), intercept)
 
     costs, epsilon = form.costs, form.epsilon
-    inherited = form.hessian is not None and form.hessian.form is not form
-    hessian = form.hessian = form.hessian if form.hessian and inherited else Hessian(form)
+    hessian = form.hessian = form.inherited or Hessian(form)
     coef, intercept = np.zeros(len(form.nystrom.kept)), best_intercept(form.y, costs, epsilon)
     r = form.y - intercept
     beta = costs * excess(r, epsilon)
-    pull = hessian.move_to(costs * (np.abs(r) >= epsilon), beta)
-    if inherited:  # It visited only the rows that changed.
+    pull = hessian.move_to(form, costs * (np.abs(r) >= epsilon), beta)
+    if form.inherited:  # It visited only the rows that changed.
         pull = sweep(coef, intercept).pull
     for n_iter in monitor.iterations(_MOST_STEPS):
         step, shift = hessian.solve(pull - coef, beta.sum())
@@ -44,5 +43,5 @@ def solve_streamed(form: LandmarkQP, monitor: Monitor) -> Candidate:
         if monitor.certifies(candidate) or monitor.deadline.passed or n_iter == _MOST_STEPS:
             break
         beta = costs * excess(r, epsilon)
-        hessian.move_to(costs * (np.abs(r) >= epsilon), beta)
+        hessian.move_to(form, costs * (np.abs(r) >= epsilon), beta)
     return candidate

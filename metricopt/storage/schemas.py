@@ -282,7 +282,9 @@ PARTS = (
     Schema("memory", Memory, _same("keys", "means", "agreement")),
     Schema("novelty", Novelty, _same("svr", "rows")),
     Schema(
-        "uncertainty", Uncertainty, _same("novelty", "noise", "powers", "scales", "scores", "most")
+        "uncertainty",
+        Uncertainty,
+        _same("novelty", "features", "noise", "powers", "scales", "scores", "most"),
     ),
     Schema("calibration", Calibration, _same("slopes", "offsets")),
     Schema(

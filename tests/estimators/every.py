@@ -16,7 +16,6 @@ REGRESSORS = [
     mo.MLKR(max_iter=10, random_state=0),
 ]
 FROM_LABELS = [
-    mo.MetricSVC(2, max_iter=3, random_state=0),
     mo.KernelLearner(n_pairs=100, n_components=5, random_state=0),
     mo.ContrastiveMetric(alpha=1e-3, random_state=0),
     *(learner(n_pairs=100, random_state=0) for learner in (mo.MMC, mo.ITML, mo.SDML)),
@@ -28,7 +27,7 @@ FROM_LABELS = [
     mo.NCA(tol=1e-2, random_state=0),
     mo.LFDA(random_state=0),
 ]
-ESTIMATORS = REGRESSORS + FROM_LABELS
+ESTIMATORS = [*REGRESSORS, mo.MetricSVC(2, max_iter=3, random_state=0), *FROM_LABELS]
 
 
 def each(estimators):

@@ -268,7 +268,7 @@ def test_the_columns_give_a_euclidean_distance_in_any_units():
 class FromOrigin(mo.PairClassifier):
     """scikit-learn's checks have only tables, so this pairs each row with one far point.
 
-    Some label their classes 1 and 2, which it turns into 0 and 1.
+    Some label their classes 1 and 2, or 2 and 3, which it turns into 0 and 1.
     """
 
     def _paired(self, X, reset=False):
@@ -277,8 +277,8 @@ class FromOrigin(mo.PairClassifier):
         return np.stack([X, np.full(np.shape(X), -3.0)], axis=1)
 
     def fit(self, X, y):
-        if y is not None and set(np.asarray(y).ravel().tolist()) == {1, 2}:
-            y = np.asarray(y) - 1
+        if y is not None and set(np.asarray(y).ravel().tolist()) in ({1, 2}, {2, 3}):
+            y = np.asarray(y) - np.min(np.asarray(y))
         return super().fit(self._paired(X, reset=True), y)
 
     def _arguments(self, X, table):

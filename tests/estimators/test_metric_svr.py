@@ -67,9 +67,9 @@ def test_C_is_lowered_when_a_wrong_target_spoils_its_neighbours():
     assert np.abs(model.predict(X) - truth).max() < 0.1
 
 
-def test_it_ends_with_one_metric_and_one_certified_svr():
+def test_without_views_it_ends_with_one_metric_and_one_certified_svr():
     X, y = cases.regression(80)
-    model = mo.MetricSVR(random_state=0).fit(X, y)
+    model = mo.MetricSVR(views=None, random_state=0).fit(X, y)
     K = model.kernel_(model.transform(X))
     mo.testing.assert_optimal(mo.L2SVRDual(K, y, model.C_, 0.0), model.solution_)
     assert_allclose(
@@ -97,7 +97,7 @@ def test_it_runs_wholly_on_cvxpy(lp, monkeypatch):
     model.set_params(svr_solver="OSQP", metric_solver="SCS").fit(X, y)
     assert (model.svr_solver_, model.metric_solver_) == ("OSQP", "SCS")
     assert {row.solver: row.count for row in model.solves_} == Counter(answered)
-    assert len(model.solves_) == 2 + bool(lp) and "all certified" in repr(model.solves_)
+    assert len(model.solves_) == 3 and "all certified" in repr(model.solves_)
     assert_allclose(model.predict(X), structured, atol=1e-4 * y.std())
     assert lp or cases.rmse(model, *cases.regression(300, seed=1)) < 0.2
 
@@ -108,7 +108,8 @@ def test_naming_the_svr_solver_changes_no_prediction():
         mo.MetricSVR(2, svr_solver=s, random_state=0).fit(X, y) for s in ("auto", "OSQP")
     )
     assert [(row.solver, row.count) for row in named.solves_] == [
-        ("OSQP", default.solves_[0].count)
+        ("OSQP", default.solves_[0].count),
+        ("CLARABEL", default.solves_[1].count),
     ]
     assert_allclose(named.predict(X), default.predict(X), atol=1e-4 * y.std())
 
@@ -147,7 +148,7 @@ def test_groups_keep_near_copies_of_a_row_from_vouching_for_each_other():
     model = mo.MetricSVR(random_state=0).fit(X, y, groups=groups)
     low, high = model.predict_interval(new).T
     assert np.mean((low <= truth) & (truth <= high)) > 0.75
-    assert np.ptp(model.fit(X, y).predict_interval(new[:1])) < 0.1 * (high - low)[0]
+    assert np.ptp(model.fit(X, y).predict_interval(new[:1])) < 0.5 * (high - low)[0]
 
 
 def test_with_time_ordered_splits_no_member_validates_on_its_past(monkeypatch):

@@ -169,7 +169,9 @@ def test_every_solve_is_listed_and_every_factorisation_belongs_to_one(estimator,
     listed = {(row.model, row.solver): (row.count, row.worst) for row in solves}
     found.pop(("Restricted", "BARRIER"), None)  # A step inside one solve by "SCREENING".
     assert listed == {key: (len(each), max(each)) for key, each in found.items()}
-    assert all(row.seconds > 0 for row in solves) and {*made} <= {*systems}
+    assert all(row.seconds > 0 for row in solves)
+    # The deviations' factor is of the kernel alone, and has no targets to solve for.
+    assert len({*made} - {*systems}) == isinstance(estimator, mo.MetricSVR)
 
 
 @each(ENSEMBLES)
@@ -191,7 +193,7 @@ def test_uncertified_trials_are_said_plainly():
             )
 
     solves = mo.MetricSVR(1, max_iter=2, svr_solver=Unsteady()).fit(X, y).solves_
-    assert [(row.solver, row.uncertified) for row in solves] == [("unsteady", 1)]
+    assert [(row.solver, row.uncertified) for row in solves] == [("unsteady", 1), ("CLARABEL", 0)]
     assert solves[0].worst > 1e-4 and "1 NOT certified" in repr(solves)
 
 

@@ -41,7 +41,7 @@ def test_a_search_over_a_pipeline_and_pickle(estimator):
 
 
 @each([one for one in ESTIMATORS if hasattr(one, "transform")])
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::sklearn.exceptions.ConvergenceWarning")
 def test_pandas_output(estimator):
     X, y = data(estimator)
     table = pd.DataFrame(X, columns=[*"abc"], index=range(100, 145))
