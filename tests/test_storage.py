@@ -176,6 +176,21 @@ def test_every_format_has_a_file_for_every_estimator(folder):
     assert found == {mo.Metric, *map(type, ESTIMATORS)} - younger
 
 
+def test_the_table_models_of_format_2_open():
+    folder = SAVED / "v2" / "tables"
+    recorded = json.loads((folder / "results.json").read_text())
+    table = pd.DataFrame(recorded["data"], columns=recorded["columns"])
+    regressor, classifier, metric = (
+        mo.load(folder / f"{name}.metricopt")
+        for name in ("MetricSVR", "MetricSVC", "ContrastiveMetric")
+    )
+    assert_allclose(regressor.predict_interval(table), recorded["intervals"], rtol=1e-6)
+    assert_allclose(regressor.predict(table, return_std=True)[1], recorded["deviations"], rtol=1e-6)
+    assert_allclose(classifier.predict_proba(table), recorded["chances"], atol=1e-8)
+    assert_allclose(metric.transform(table), recorded["embedded"], atol=1e-6)
+    assert regressor.feature_importances_.shape == (8,)
+
+
 def replace_schema(monkeypatch, name, **changes):
     monkeypatch.setitem(
         schemas.BY_NAME, name, dataclasses.replace(schemas.BY_NAME[name], **changes)
