@@ -126,6 +126,9 @@ print(*run_jobs(faults, [()], n_jobs=1))
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc's behaviour.")
 def test_a_fresh_process_reuses_the_memory_of_its_jobs_matrices():
-    done = subprocess.run([sys.executable, "-c", COUNT_FAULTS], capture_output=True, check=True)
+    # A Dask cluster in an earlier test leaves its own settings for malloc in the environment.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC")}
+    command = [sys.executable, "-c", COUNT_FAULTS]
+    done = subprocess.run(command, capture_output=True, check=True, env=plain)
     pages_of_one_round = 5 * 450 * 450 * 8 / 4096
     assert int(done.stdout) < 3 * pages_of_one_round

@@ -15,7 +15,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.svm import SVR
@@ -140,7 +140,7 @@ def test_files_of_every_release_open(path):
         assert_allclose(model.predict_interval(rows), recorded[f"{path.stem} interval"], atol=1e-8)
     if hasattr(model, "fit") and "not saved" not in str(model.get_params()):
         assert clone(model).fit(*data(model)).n_features_in_ == 3
-        assert is_regressor(model) == hasattr(model, "predict")
+        assert (is_regressor(model) or is_classifier(model)) == hasattr(model, "predict")
 
 
 @each_file
@@ -150,7 +150,9 @@ def test_files_of_every_release_open_whole(path, tmp_path):
     if getattr(model, "certificate_", None) is not None:
         assert model.certificate_.ok and "optimal" in repr(model.certificate_)
         assert path.parent.name != "v1" or model.certificate_.proven is False
-    if hasattr(model, "solution_"):
+    if isinstance(model, mo.MetricSVC):
+        assert model.certificate_.objective in [each.objective for each in model.solution_]
+    elif hasattr(model, "solution_"):
         assert model.solution_.objective == model.certificate_.objective
         assert is_plain(getattr(model.solution_, "dual", None))
         with pytest.raises(ValueError, match="read-only"):

@@ -89,6 +89,8 @@ class Encoding:
 
     @cached_property
     def layout(self) -> Layout:
+        if not self.codes:
+            return Layout.plain(len(self.names))
         sizes = [len(part.names) for _, part in self._parts]
         by_part = [(j, tie, part.measured) for tie, (j, part) in enumerate(self._parts)]
         return Layout(*(np.repeat(each, sizes) for each in zip(*by_part, strict=True)))

@@ -79,6 +79,9 @@ class TableModel(MetricBagging):
         """``given`` has all but the features; ``held`` is ``X_val`` and its targets, as numbers."""
         count = checks.count(self.n_estimators, "n_estimators")
         checks.choice(self.outliers, "outliers", ("auto", "keep"))
+        landmark_count(self.n_landmarks, n := len(given.weighted_rows()))
+        size = MEMBER_ROWS[0] if is_auto(self.max_samples) else self._sampler(n).size
+        require_exact_kernel(size, "Lower max_samples.", copies=6)
         earlier = self._earlier_members(count, inputs.fingerprint(rows, given.y))
         given = replace(given, seed=self._seed, n_jobs=self.n_jobs, solvers=self._solvers())
         dirt = {"cells": self.outliers == "auto", "targets": not self._classifies}
@@ -153,10 +156,8 @@ class TableModel(MetricBagging):
         return replace(scaler, y_scale=float(np.mean(np.square(scaler.y_scale))) ** 0.5)
 
     def _table_parts(self, data: Training, warps: Warps) -> Parts:
-        landmark_count(self.n_landmarks, len(data.y))
         scaler, sampler = self._table_scaler(data), self._sampler(len(data.y))
         size = len(sampler.draw(data, 0)[0])
-        require_exact_kernel(size, "Lower max_samples.", copies=6)
         free_kernel, free_C = is_auto(self.kernel), is_auto(self.C)
         setup = read_setup(
             self,

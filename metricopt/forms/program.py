@@ -22,6 +22,7 @@ class Size:
     rows: int
     order: int = 0
     linear: bool = False
+    exponential: bool = False  # Whether each row is an exponential cone, which is slow to build.
 
     @classmethod
     def of(cls, problem: cp.Problem) -> "Size":

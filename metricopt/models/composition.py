@@ -20,6 +20,7 @@ from metricopt.pieces.hinges import AnyHinges, Hinges
 from metricopt.pieces.profiles import Kinked
 from metricopt.pieces.restrictions import Inequalities, Limit, ZeroRows
 from metricopt.pieces.separable import Separable
+from metricopt.pieces.softmax import SoftmaxSum
 from metricopt.pieces.total import Part, Total
 
 
@@ -99,7 +100,8 @@ class Composition:
         rows = sum(part.piece.n_rows for part in total.parts)
         rows += sum(each.size for each in self.written.constraints)
         linear = not order and not self.written and all(_is_linear(p.piece) for p in total.parts)
-        return Size(frame.n_coordinates, rows, order, linear)
+        exponential = any(isinstance(part.piece, SoftmaxSum) for part in total.parts)
+        return Size(frame.n_coordinates, rows, order, linear, exponential)
 
     @cached_property
     def n_losses(self) -> int:

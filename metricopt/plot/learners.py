@@ -94,7 +94,7 @@ def importances(estimator: Any, *, feature_names: Any = None, top: int = 25, ax:
     ax.bar_label(
         bars, ["removed" if value == 0 else "" for value in values[order]], padding=3, color="0.4"
     )
-    ax.set_xlabel("share of the learned metric")
+    ax.set_xlabel("share of the importance")
     return ax
 
 

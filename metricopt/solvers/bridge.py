@@ -36,12 +36,13 @@ def estimated_seconds(family: str | None, size: Size) -> float:
     if family == "HIGHS" and size.linear:
         # The simplex pivots about once a row, and factorises a dense basis again every so often.
         return 0.01 + factorising / 1e9 + rows**2 * n / 2e9 + min(rows, n) ** 4 / 1e11
+    building = 0.1 * size.exponential
     if family in ("SCS", "OSQP"):
         seconds = 0.03 + factorising / 2e9 + 3000 * (4 * rows * (n + 10) + 10 * size.order**3) / 2e9
-        return seconds * (2 if family == "OSQP" else 1)
+        return building + seconds * (2 if family == "OSQP" else 1)
     coupled = min(n, rows) if block else n  # Those that meet the cone's own dense block.
     seconds = 0.02 + 2e-5 * rows + 20 * (rows * n * coupled + (coupled + block) ** 3 / 3) / 5e9
-    return seconds * (10 if family == "HIGHS" else 1)
+    return building + seconds * (10 if family == "HIGHS" else 1)
 
 
 class CvxpySolver:
@@ -153,7 +154,8 @@ class CvxpySolver:
             elif hasty and monitor.last_resort:
                 if form.any_units:
                     self._rescale(tries)
-                self._hold_step(tries, remaining[0])
+                else:  # In unknown units, where it would settle may be far from feasible.
+                    self._hold_step(tries, remaining[0])
                 hasty = False
             else:
                 break

@@ -18,14 +18,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import metricopt as mo
-from problems import harness, tables
+from problems import harness
 from problems.benchmarks import raw_tables
 from problems.datasets import PAPER_SETS, n_splits, split
 from tests.estimators.stages import STAGES
 
 ROOT = Path(__file__).parents[2]
 FIRST_SPLIT, SPLITS = 100, {20: 6, 5: 2, 2: 1}  # Fewer than the benchmark's, and other ones.
-TABLES = [*tables.REGRESSION, "meats", "mlc_churn", "attrition", "hpc_data", "glass", "segment"]
+TABLES = ["ames", "diamonds", "hotel_rates", "car_prices", "biomass", "meats"]
+TABLES += ["mlc_churn", "attrition", "glass", "segment"]
 
 
 def run_without(stage, *arguments):

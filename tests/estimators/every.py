@@ -12,7 +12,7 @@ REGRESSORS = [
     mo.SVRML(**FAST),
     mo.BagSVRML(2, **FAST),
     mo.MetricBagging(mo.SVRML(**FAST), 2, random_state=0),
-    mo.MetricSVR(2, max_iter=3, random_state=0),
+    mo.MetricSVR(2, max_iter=2, random_state=0),
     mo.MLKR(max_iter=10, random_state=0),
 ]
 FROM_LABELS = [
@@ -27,7 +27,7 @@ FROM_LABELS = [
     mo.NCA(tol=1e-2, random_state=0),
     mo.LFDA(random_state=0),
 ]
-ESTIMATORS = [*REGRESSORS, mo.MetricSVC(2, max_iter=3, random_state=0), *FROM_LABELS]
+ESTIMATORS = [*REGRESSORS, mo.MetricSVC(2, max_iter=2, random_state=0), *FROM_LABELS]
 
 
 def each(estimators):

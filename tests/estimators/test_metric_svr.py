@@ -26,7 +26,7 @@ def test_noise_features_are_removed_exactly(d):
 
 def test_an_effect_too_faint_for_a_member_is_found_on_all_rows():
     X, y = cases.regression(2500, 6)
-    model = mo.MetricSVR(1, max_samples=100, random_state=0).fit(X, y + 0.015 * X[:, 2])
+    model = mo.MetricSVR(1, views=None, max_samples=100, random_state=0).fit(X, y + 0.015 * X[:, 2])
     assert np.flatnonzero(model.feature_importances_).tolist() == [0, 1, 2]
     assert not model.estimators_[0].get_mahalanobis_matrix()[2].any()
 
@@ -63,7 +63,7 @@ def test_C_is_lowered_when_a_wrong_target_spoils_its_neighbours():
     truth = X[:, 0] + 0.02 * X[:, 0] ** 2
     y = truth + rng.normal(0, 1e-3, 200)
     y[0] += 1
-    model = mo.MetricSVR(random_state=0).fit(X, y)
+    model = mo.MetricSVR(views=None, random_state=0).fit(X, y)
     assert np.abs(model.predict(X) - truth).max() < 0.1
 
 

@@ -36,7 +36,9 @@ def test_the_error_is_low(name):
         rng = np.random.default_rng(seed)
         X, new = np.split(rng.normal(size=(n + 1000, d)), [n])
         draws = rng.standard_t(1.5, n) if name == "heavy-tails" else rng.normal(size=n)
-        model = mo.MetricSVR(random_state=0, **sizes).fit(X, truth(X) + noise * draws)
+        model = mo.MetricSVR(views=None, outliers="keep", random_state=0, **sizes).fit(
+            X, truth(X) + noise * draws
+        )
         errors.append(cases.rmse(model, new, truth(new)))
     assert np.mean(errors) < most
 
