@@ -89,15 +89,14 @@ def test_one_bad_row_does_not_choose_the_blend():
 
 
 def test_marks_are_scored_by_their_chances():
-    """By |residual|, a kernel that only ever predicts the commoner class would look best."""
+    """By |residual|, copying a neighbour's mark would look as good as knowing its chance."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(200, 1)).repeat(2, axis=0) + 1e-3 * rng.normal(size=(400, 1))
+    X = rng.normal(size=(200, 1)).repeat(2, axis=0)
     block = Block.of(mo.Training(X, (rng.random(400) < 0.1) * 1.0), held_out=1.0)
-    wide, narrow = (mo.Kernel(("rbf",), widths=(width,))(X) for width in (1e-3, 1e4))
-    assert (
-        block.criterion(wide, block.y, 10.0).value
-        < block.criterion(narrow, block.y, 10.0).value - 0.1
-    )
+    kernels = [mo.Kernel(("rbf",), widths=(width,))(X) for width in (1e-3, 1e4)]
+    values = [block.criterion(K, block.y, 10.0).value for K in kernels]
+    briers = [np.mean(mo.leave_one_out_residuals(K, block.y, 10.0) ** 2) for K in kernels]
+    assert np.diff(values) == pytest.approx(np.diff(np.log(briers)), abs=0.02)
 
 
 def test_collinear_channels_are_whitened_without_help():
