@@ -174,6 +174,8 @@ class TableModel(MetricBagging):
         with one_blas_thread():
             views = self._views(data)
             isotropic = pilot(setup, scaler.scaled(data.unreserved().sample(size)))
+        if "channels" in views:  # The pilot that chose the warps is blind to what they hold.
+            warps = warps.straightened(data.y.reshape(len(data.y), -1))
         setup = setup.starting_at(np.diag(isotropic.A), isotropic.C)
         final = SearchedSVR(scaler, setup.kernel, setup.epsilon, self.C, self.n_landmarks)
         shaped = ShapedSVR(final, setup, MIXTURE if free_kernel else Kernel.of(self.kernel))

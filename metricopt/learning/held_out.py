@@ -47,13 +47,14 @@ class Folds:
 
     @classmethod
     def leaving_out(cls, data: Training, rows: Array) -> "Folds":
-        return cls(data, [(np.delete(np.arange(len(data.y)), rows), rows)], True)
+        return cls(data, [(np.arange(len(data.y)), rows)], True)
 
     def smaller(self, size: int, count: int) -> "Folds":
         """``count`` folds with fewer training rows, for a quick comparison."""
         splits = self.splits
         if len(splits) < count:
-            splits = [(splits[0][0], test) for test in np.array_split(splits[0][1], count)]
+            every, tests = np.arange(len(self.data.y)), np.array_split(self.rows, count)
+            splits = [(np.delete(every, test), test) for test in tests]
         rng = self.data.rng(12)
         return Folds(
             self.data, [(at_most(train, size, rng), test) for train, test in splits], False

@@ -85,6 +85,9 @@ class Warps:
         columns = zip(self.warps, (z * self.scales + self.centres).T, strict=True)
         return np.column_stack([warp.inverse(each) if warp else each for warp, each in columns])
 
+    def straightened(self, y: Array) -> "Warps":
+        return Warps.of((None,) * len(self.warps), y) if any(self.warps) else self
+
     def cover(self, y: Array) -> bool:
         return all(
             not warp or warp.covers(each) for warp, each in zip(self.warps, y.T, strict=True)

@@ -109,6 +109,20 @@ def test_collinear_channels_are_whitened_without_help():
     assert cases.rmse(model, X[100:], y[100:]) < 0.7 * cases.rmse(peer, X[100:], y[100:])
 
 
+def test_channels_fit_a_skewed_target_as_it_is():
+    rng = np.random.default_rng(0)
+    amounts = np.column_stack([rng.lognormal(0, 0.8, 400), rng.normal(size=(400, 2))])
+    X = amounts @ rng.normal(size=(3, 40)) + 1e-3 * rng.normal(size=(400, 40))
+    model = fitted(X[:100], amounts[:100, 0] * rng.normal(1, 0.01, 100), n_estimators=2)
+    assert "warped" not in model.blend_weights_ and model.score(X[100:], amounts[100:, 0]) > 0.99
+
+
+def test_just_over_a_thousand_rows_are_all_left_out_in_turn():
+    model = mo.MetricSVR(2, **FAST).fit(*cases.regression(1010, 6))
+    assert not np.diag(model.get_mahalanobis_matrix()).all()
+    assert cases.rmse(model, *cases.regression(300, 6, seed=1)) < 0.12
+
+
 def test_settings_that_state_the_svr_leave_it_alone():
     X, y = cases.regression(60)
     for stated in ({"kernel": "rbf"}, {"C": 10.0}, {"epsilon": 0.1}, {"penalty": "trace"}):
