@@ -246,7 +246,7 @@ class TableModel(MetricBagging):
     @property
     def feature_importances_(self) -> Array:
         check_is_fitted(self)
-        if self._importances is None:  # On first use, since it costs as much as a fit.
+        if self._importances is None:  # On first use, since it may cost more than a fit.
             layout, used = self.encoding_.layout, self._blend.uses()
             spread = self._answers(self._rows[:1000]).std(axis=0)
             units = 1.0 if self._classifies else spread + (spread == 0)

@@ -93,6 +93,8 @@ class Blender:
         """The final SVR, had it this member's metric, on the columns that stayed."""
         scaler, used = self.metric.final.scaler, np.diag(svr.A) > 0
         A = member.get_mahalanobis_matrix() * np.outer(used, used)
+        # It may have dropped one of them in favour of a collinear column that did not stay.
+        A += np.diag(np.diag(svr.A) * (np.diag(A) == 0))
         own, final = (np.trace(scaler.to_scaled(each)) for each in (A, svr.A))
         return MetricFit(A * final / (own or 1.0), svr.kernel, svr.C, scaler.offset)
 

@@ -12,7 +12,7 @@ from problems import harness
 from problems.datasets import split
 
 METHODS = {
-    "MetricSVR": mo.MetricSVR,
+    "MetricSVR": partial(mo.MetricSVR, views=None),
     "boosting": HistGradientBoostingRegressor,
     "extra trees": ExtraTreesRegressor,
 }

@@ -123,6 +123,18 @@ def test_just_over_a_thousand_rows_are_all_left_out_in_turn():
     assert cases.rmse(model, *cases.regression(300, 6, seed=1)) < 0.12
 
 
+def test_a_member_that_chose_the_other_of_two_twins_does_not_condemn_the_metric():
+    X = cases.regression(120, 4)[0]
+    X[:, 2] = X[:, 1] + 1e-3 * X[:, 2]
+    y = np.sin(X[:, 0]) + X[:, 1] + 1e-2 * np.roll(X[:, 3], 1)
+    model, given = fitted(X, y, views=None), mo.Training(X, y)
+    blender = model._table_parts(given, None).finisher
+    member = model.estimators_[0]
+    member._matrix = np.diag([1.0, 0, 0, 1])
+    found = blender._in_final_kernel(member, model._svr).A
+    assert_array_equal(np.diag(found) > 0, np.diag(model.get_mahalanobis_matrix()) > 0)
+
+
 def test_settings_that_state_the_svr_leave_it_alone():
     X, y = cases.regression(60)
     for stated in ({"kernel": "rbf"}, {"C": 10.0}, {"epsilon": 0.1}, {"penalty": "trace"}):
