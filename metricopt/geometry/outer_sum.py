@@ -32,7 +32,9 @@ class OuterSum:
         uncovered = (np.abs(G) - 2 * np.outer(roots, roots)).clip(0)
         s = np.sqrt(roots**2 + uncovered @ scale / scale)
         divisor = np.where(s > 0, s, 1.0)
-        values, vectors = np.linalg.eigh(G / np.outer(divisor, divisor))
+        if not np.isfinite(balanced := G / np.outer(divisor, divisor)).all():
+            return cls(np.eye(len(G)), *np.full((2, len(G)), np.nan))  # It will prove nothing.
+        values, vectors = np.linalg.eigh(balanced)
         values *= np.abs(values) > 2e-15 * np.abs(values).sum()
         return cls(vectors.T * s, values, np.abs(values))
 

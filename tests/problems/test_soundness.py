@@ -41,8 +41,8 @@ def said(drawn, answer, gap=0.0, shift=0.0, **bound):
     return Run("planted", answer=answer, certificate=certificate)
 
 
-# In 13999 the multipliers overflow. In 34618 they leave a basis free, beside a log-determinant.
-@pytest.mark.parametrize("seed", [*range(45), 13999, 34618])
+# In 13999 and 51648 the multipliers overflow. In 34618 they leave a basis free.
+@pytest.mark.parametrize("seed", [*range(45), 13999, 34618, 51648])
 def test_the_library_says_nothing_false(seed):
     examination = examine(case(seed), named=0 if seed % 3 and seed < 45 else None)
     false = [kind for kind, _, _ in examination.findings() if kind in FALSEHOODS]
