@@ -24,6 +24,14 @@ def test_a_distance_from_a_prior_takes_few_iterations(norm, weight):
     assert solution.certificate.proven
 
 
+def test_a_direction_that_barely_varies_is_not_frozen_under_a_loss_on_distances():
+    rows = X[:300, X.std(axis=0) > 0]
+    total = rows.sum(axis=1) + 1e-5 * np.random.default_rng(0).normal(size=300)
+    solution = mo.recipes.lmnn(np.c_[rows, total], y[:300]).solve("FACTORED")
+    assert solution.certificate.proven
+    assert solution.n_iter < 250
+
+
 def test_a_floor_far_below_the_matrix_does_not_stall_it():
     floor = mo.Constraint(lambda A: [A >> 0.02 * EYE])
     solution = mo.MetricProblem(32, BASE, [floor]).solve("FACTORED", max_iter=1000)

@@ -131,15 +131,23 @@ class Factor(Block):
     def share_with_entries(
         self, x: Array, S: Array, step: Array, bend: Callable[[Array], float | None], tilt: float
     ) -> None:
-        """Find the part of `bend` that is A's, from a second step that changes A less."""
+        """Find the part of `bend` that is A's, from a second step that changes A less.
+
+        A third, which changes A more, must bear it out: the first two also differ by chance, and
+        the guess would then freeze the directions in which the data barely varies.
+        """
         (lengths, axes), basis = self._axes, self.frame.basis
-        shorter = axes @ (axes.T @ step * np.sqrt(lengths[0] / lengths)[:, None])
-        a, b = (self.change(basis @ x, basis @ s) / self.change(x, s) for s in (step, shorter))
+        shorter, longer = (axes @ (axes.T @ step * lengths[:, None] ** p) for p in (-0.5, 0.5))
+        a, b, c = (
+            self.change(basis @ x, basis @ s) / self.change(x, s) for s in (step, shorter, longer)
+        )
         self._bend_in_A = 0.0
         if not a > 1.5 * b or not self.bend > 1.2 * (lower := bend(shorter) or 0.0) > 0:
             return
-        self._bend_in_A = min((self.bend - lower) / (a - b), 0.9 * lower / b)
-        self.bend, turned = lower - b * self._bend_in_A, axes.T @ S @ axes
+        in_A = min((self.bend - lower) / (a - b), 0.9 * lower / b)
+        if not (bend(longer) or np.inf) > 0.3 * in_A * c:
+            return
+        self._bend_in_A, self.bend, turned = in_A, lower - b * in_A, axes.T @ S @ axes
         sizes = np.linalg.norm(turned / np.sqrt(np.outer(lengths, lengths)), axis=1)
         self._damping_in_A = float(np.average(sizes, weights=lengths))
         left = 1 / np.sqrt(1 + 3 * lengths * self._damping_in_A / self.damping)
