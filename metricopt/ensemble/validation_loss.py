@@ -14,7 +14,7 @@ from metricopt.ensemble.solver_choice import solve_with
 from metricopt.geometry.kernels import Kernel, scatter
 from metricopt.geometry.psd import factor, symmetric_matrix
 from metricopt.models.l2svr_dual import L2SVRDual, row_weights
-from metricopt.models.model import Workspace
+from metricopt.models.workspace import Workspace
 
 
 @dataclass(frozen=True, eq=False)

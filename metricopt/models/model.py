@@ -1,12 +1,11 @@
 """What every model shares: solving, certifying, and re-solving with new data."""
 
 import inspect
-import threading
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import cvxpy as cp
@@ -15,27 +14,26 @@ from numpy.typing import ArrayLike
 
 from metricopt._support import checks
 from metricopt._support.parallel import Deadline, one_blas_thread
-from metricopt.certificates.certificate import Certificate, describe_failures, mirrored
+from metricopt.certificates.certificate import Certificate, mirrored
 from metricopt.certificates.proof import Proof
 from metricopt.conic.compiled import Compiler, Outcome
 from metricopt.errors import (
     CertificateError,
     CertificateWarning,
-    InfeasibleError,
     InputError,
     SolverError,
     TooLargeError,
-    UnboundedError,
-    UnsupportedSolverError,
 )
 from metricopt.forms.program import Answer, Program, Size
 from metricopt.models.as_written import AsWritten, checked
+from metricopt.models.attempts import best_of, refusal
 from metricopt.models.ledger import Tally, enter, new_ledger
 from metricopt.models.recording import Callback, Recorder, Stopped, Twin
-from metricopt.models.references import improved, lacks_a_point, lacks_multipliers
 from metricopt.models.solution import ProgramSolution, Solution
+from metricopt.models.verdicts import Verdicts
+from metricopt.models.workspace import Workspace
 from metricopt.solvers import policy
-from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
+from metricopt.solvers.protocol import Candidate, Monitor
 
 Result = TypeVar("Result", bound=Solution)
 
@@ -43,19 +41,6 @@ Result = TypeVar("Result", bound=Solution)
 @cache
 def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
     return tuple(inspect.signature(function).parameters)
-
-
-@dataclass
-class Workspace:
-    """What models of one shape share. A CVXPY problem neither pickles nor is thread-safe."""
-
-    start: Candidate | None = None
-    deadline: Deadline = field(default_factory=Deadline)  # For the proof now being sought.
-    kept: dict[str, Any] = field(default_factory=dict)
-    lock: threading.RLock = field(default_factory=threading.RLock)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Workspace, ()
 
 
 class Model(Generic[Result]):
@@ -90,8 +75,6 @@ class Model(Generic[Result]):
                 data[name] = checks.frozen(value.copy())
         self.__dict__.update(data, workspace=Workspace())
         self._fields = tuple(data)
-        self._judged: tuple[Candidate, Result] | None = None
-        self._is_reference = False  # A solve for a proof starts no other.
 
     workspace: Workspace
 
@@ -200,15 +183,21 @@ class Model(Generic[Result]):
             start = Candidate(**start.answer)
         elif start is not None and not isinstance(start, Candidate):
             start = self.start_at(start)
-        began = time.perf_counter()
+        began, verdicts = time.perf_counter(), Verdicts(self)
+
+        def certificate_of(candidate: Candidate, tol: float) -> Certificate:
+            return verdicts.of(candidate, tol, deadline).certificate
+
         # A solve inside this one is its solver's business, and is not counted.
         with self.workspace.lock, one_blas_thread(self.is_small), new_ledger():
             start = start or self.workspace.start
-            monitor = Monitor(partial(self._certificate, deadline), tol, max_iter, deadline, start)
+            monitor = Monitor(certificate_of, tol, max_iter, deadline, start)
             outcome: Any
             try:
                 plan = policy.plan(self, self.forms(), self.default_solver, solver, solver_options)
-                outcome, status = self._best_of(plan, monitor, recorder)
+                outcome, status = best_of(self, plan, verdicts, monitor, recorder)
+                if outcome.certificate.ok:
+                    self.workspace.start = Candidate(**outcome.answer)
                 outcome = self.finished(outcome)
             except Stopped as stop:
                 outcome, status, check = stop.outcome, "", "off"
@@ -218,27 +207,10 @@ class Model(Generic[Result]):
         if deadline.passed and not solution.certificate.ok:
             solution = replace(solution, timed_out=True)
         seconds, verdict = time.perf_counter() - began, solution.certificate
-        enter(
-            [
-                Tally(
-                    type(self).__name__,
-                    solution.solver,
-                    1,
-                    seconds,
-                    verdict.worst,
-                    int(not verdict),
-                )
-            ]
-        )
+        name = type(self).__name__
+        enter([Tally(name, solution.solver, 1, seconds, verdict.worst, int(not verdict))])
         if not verdict.ok and check != "off":
-            message = (
-                f"{solution.solver}'s answer to this {type(self).__name__} is not certified"
-                + f" (it said {status!r})" * bool(status)
-                + f": {describe_failures(solution.certificate)}. "
-                + "time_limit ended the solve. " * solution.timed_out
-                + ("Raise max_iter or time_limit, try" if max_iter or time_limit else "Try")
-                + ' another solver or a looser tol, or pass check="warn" to keep the answer.'
-            )
+            message = refusal(solution, name, status, limited=bool(max_iter or time_limit))
             if check == "raise":
                 raise CertificateError(message, solution)
             warnings.warn(message, CertificateWarning, stacklevel=2)
@@ -264,14 +236,14 @@ class Model(Generic[Result]):
                 raise InputError(f"certify needs an answer; it takes {', '.join(self.keywords())}.")
             candidate = Candidate(**answer)  # type: ignore[arg-type]
             if proof is None:
-                return self._final_verdict(candidate, tol, deadline).certificate
+                return Verdicts(self).final(candidate, tol, deadline).certificate
             if not isinstance(proof, Proof):
                 raise InputError(
                     f"proof must be a certificate's .proof, not {type(proof).__name__}."
                 )
-            if not self._checks_proofs:
+            if not self.checks_proofs:
                 raise InputError(f"{type(self).__name__}.judge takes no proof; leave it out.")
-            return self._judge(candidate, tol, proof=proof).certificate
+            return Verdicts(self).checked(candidate, tol, proof=proof).certificate
 
     def tolerance(self, tol: float | None) -> float:
         return self.default_tol if tol is None else checks.number(tol, "tol")
@@ -313,6 +285,11 @@ class Model(Generic[Result]):
         It solves nothing. If it takes a ``proof`` and is given one, it searches for nothing either.
         """
         return self._as_written().judge(tol, answer)  # type: ignore[return-value]
+
+    @property
+    def checks_proofs(self) -> bool:
+        """Whether `judge` takes a ``proof``."""
+        return not {"proof", "answer"}.isdisjoint(_parameters(type(self).judge))
 
     def has_multipliers(self, answer: Mapping[str, object]) -> bool:
         """Whether the answer brings or implies all that it has. If so, none are solved for."""
@@ -360,7 +337,7 @@ class Model(Generic[Result]):
         if deadline.passed:
             return
         twin = self.rebuilt({})
-        twin._is_reference = True
+        twin.workspace.is_reference = True
         try:
             found = twin.solve(tol=tol / 10, time_limit=deadline.remaining, check="off")
         except (InputError, SolverError) as error:
@@ -368,8 +345,6 @@ class Model(Generic[Result]):
                 raise
         else:
             yield found.certificate, found.solver
-
-    # The work of `solve`.
 
     def _as_written(self) -> AsWritten:
         compiler, kept = self.compiler(), self.workspace.kept
@@ -379,110 +354,7 @@ class Model(Generic[Result]):
 
     def _twin(self) -> Twin:
         twin = self.rebuilt({})
-
-        return Twin(lambda: [*twin.forms(), policy.Whole(twin)], twin._verdict)
-
-    def _best_of(
-        self, plan: list[tuple[FormSolver, object]], monitor: Monitor, recorder: Recorder | None
-    ) -> tuple[Result, str]:
-        attempts: list[tuple[Result, str]] = []
-        errors: list[Exception] = []
-        for position, (solver, form) in enumerate(plan, 1):
-            last = position == len(plan) or monitor.max_iter is not None
-            try:
-                if len(plan) > 1 and not solver.accepts(form):
-                    continue
-                start = monitor.start and self.start_for(form, monitor.start)
-                own = replace(monitor, last_resort=last, start=start)
-                candidate = (
-                    recorder.follow(solver, form, own) if recorder else solver.solve(form, own)
-                )
-            except (TooLargeError, SolverError) as error:
-                errors.append(error)
-                continue
-            except (InfeasibleError, UnboundedError) as error:  # A claim, like any status.
-                candidate = Candidate(status=type(error).__name__.removesuffix("Error").lower())
-            if not isinstance(candidate, Candidate):
-                raise SolverError(
-                    f"{solver.name} returned {type(candidate).__name__}; return a mo.Candidate."
-                )
-            solution = self._final_verdict(candidate, monitor.tol, monitor.deadline)
-            solution = replace(solution, solver=solver.name, n_iter=candidate.n_iter)
-            if recorder:
-                recorder.finish(solution)
-            if solution.certificate.ok:
-                self.workspace.start = Candidate(**solution.answer)
-                return solution, candidate.status
-            limited = monitor.max_iter is not None or monitor.deadline.passed
-            if not attempts and (not limited or candidate.status.startswith(("inf", "unb"))):
-                self.explain(solution)
-            attempts.append((solution, candidate.status))
-            if limited:
-                break
-        if not attempts:
-            raise errors[0] if errors else UnsupportedSolverError("No solver takes this model.")
-        return min(attempts, key=lambda attempt: attempt[0].certificate.worst)
-
-    def _certificate(self, deadline: Deadline, candidate: Candidate, tol: float) -> Certificate:
-        return self._verdict(candidate, tol, deadline).certificate
-
-    def _verdict(
-        self, candidate: Candidate, tol: float, deadline: Deadline | None = None
-    ) -> Result:
-        """Judge a candidate once, though both its solver and `solve` ask.
-
-        With a deadline, it may solve for the multipliers of an answer that came without any.
-        """
-        if self._judged is not None and self._judged[0] is candidate:
-            solution, certificate = self._judged[1], self._judged[1].certificate
-            if certificate.tol == tol:
-                return solution
-            if certificate.ok and certificate.tol < tol:
-                return replace(solution, certificate=replace(certificate, tol=tol))
-        self.workspace.deadline = deadline or Deadline()
-        try:
-            solution = self._judge(candidate, tol)
-        finally:
-            self.workspace.deadline = Deadline()
-        if deadline and lacks_multipliers(solution) and not self.has_multipliers(candidate.answer):
-            solution = self._with_references(candidate, solution, deadline)
-        self._judged = candidate, solution
-        return solution
-
-    def _final_verdict(self, candidate: Candidate, tol: float, deadline: Deadline) -> Result:
-        """No better answer will come, so a feasible point is now worth a solve too."""
-        solution = self._verdict(candidate, tol, deadline)
-        if lacks_a_point(solution.certificate) and not solution.certificate.bound_solver:
-            return self._with_references(candidate, solution, deadline)
-        return solution
-
-    def _with_references(
-        self, candidate: Candidate, solution: Result, deadline: Deadline
-    ) -> Result:
-        if self._is_reference or not self._checks_proofs:
-            return solution
-        tol = solution.certificate.tol
-        with np.errstate(all="ignore"):
-            return improved(
-                solution,
-                self.references(solution, tol, deadline),
-                lambda proof: self._judge(candidate, tol, proof=proof),
-                self.maximises,
-            )
-
-    @property
-    def _checks_proofs(self) -> bool:
-        return not {"proof", "answer"}.isdisjoint(_parameters(type(self).judge))
-
-    def _judge(self, candidate: Candidate, tol: float, **proof: Proof) -> Result:
-        keywords, answer = self.keywords(), self.received(candidate).answer
-        if answer and (set(answer) - {*keywords} or keywords[0] not in answer):
-            raise InputError(
-                f"An answer to {type(self).__name__} needs {keywords[0]}, and may have "
-                f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
-            )
-        with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
-            return self.judge(tol, **answer, **proof)
+        return Twin(lambda: [*twin.forms(), policy.Whole(twin)], Verdicts(twin).of)
 
 
 def available_solvers(model: Model[Any] | None = None) -> list[str]:

@@ -7,33 +7,24 @@ import numpy as np
 
 from metricopt._support.checks import Array
 from metricopt.geometry.batches import ProductBatch, Sweep
-from metricopt.geometry.frame import Frame
 from metricopt.geometry.lift import Lift
 from metricopt.geometry.linear_map import LinearMap
 from metricopt.geometry.outer_sum import OuterSum
-from metricopt.pieces.base import Growth, Minorant, Piece, Stated
+from metricopt.pieces.base import Growth, Minorant
 from metricopt.pieces.log_sums import log_sums
 from metricopt.pieces.operand import Operand, require_coefficients
+from metricopt.pieces.tangential import TangentialLoss
 
 
-class QuerySoftmaxSum(Piece):
-    """The batch's loss at the matrix W whose entries ``map`` reads.
-
-    A multiplier for each score would be too many. They are a share, and the W of a tangent.
-    """
-
-    smooth = never_negative = True
+class QuerySoftmaxSum(TangentialLoss):
+    """The batch's loss at the matrix W whose entries ``map`` reads."""
 
     def __init__(self, batch: ProductBatch, map: LinearMap) -> None:
-        self.batch, self.map, self.d = batch, map, batch.anchors.shape[1]
-        self.n_multipliers, self._total = 1 + self.d**2, float(batch.pairs.sum())
+        super().__init__(batch.anchors.shape[1], batch.n_scores)
+        self.batch, self.map, self._total = batch, map, float(batch.pairs.sum())
         self.level = self._total * float(np.log(len(batch.candidates)))
-        self.resolution, self.n_cells = float(batch.pairs.data.min()), batch.n_scores
+        self.resolution = float(batch.pairs.data.min())
         self._sweeps = dict[bytes, Sweep]()
-
-    @property
-    def n_rows(self) -> int:
-        return self.n_cells
 
     def composed_with(self, lift: Lift) -> "QuerySoftmaxSum":
         lifted = copy(self)
@@ -53,27 +44,15 @@ class QuerySoftmaxSum(Piece):
         found = self.batch.sweep(self.map(A).reshape(self.d, self.d))
         return found.value, self.map.adjoint(found.gradient.ravel())
 
-    def tangent(self, A: Array) -> Array:
-        return np.append(1.0, self.map(A))
+    def seen(self, A: Array) -> Array:
+        return self.map(A)
 
-    def with_tangents(self, multipliers: Array, A: Array) -> Array:
-        return self.tangent(A)
-
-    def limits(self) -> tuple[Array, Array]:
-        free = np.full(self.d**2, np.inf)
-        return np.append(0.0, -free), np.append(1.0, free)
-
-    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
-        if not multipliers[0]:
-            return Minorant.sum([], len(scale))
-        found = self.exact(multipliers[1:])
+    def plane(self, entries: Array, scale: Array) -> Minorant:
+        found = self.exact(entries)
         if not np.isfinite(found.gradient).all():
             return Minorant(OuterSum.stack([], len(scale)), -np.inf)
         slope = self.map.outer_sum(found.gradient.ravel(), scale)
-        return Minorant(slope, found.constant, rounding=10 * self.level).scaled(multipliers[0])
-
-    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
-        return np.zeros((self.n_multipliers, frame.n_coordinates))
+        return Minorant(slope, found.constant, rounding=10 * self.level)
 
     def growth(self, level: float, d: int) -> Growth:
         sides = self.batch.anchors, self.batch.candidates
@@ -97,11 +76,3 @@ class QuerySoftmaxSum(Piece):
         others = log_sums(scores(i, k) + batch.margins.toarray()[i, k], starts)
         own = scores(pairs.row[used], pairs.col[used])
         return pairs.data[used] @ cp.logistic(others[anchors.searchsorted(pairs.row[used])] - own)
-
-    def state(self, A: Operand, level: float) -> Stated:
-        def multipliers(factor: float) -> Array:
-            if A.B.value is None:
-                return np.full(self.n_multipliers, np.nan)
-            return self.tangent(A.frame.matrix(A.B.value))
-
-        return Stated(self.expression(A) / level, [], multipliers)

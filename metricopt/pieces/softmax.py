@@ -10,35 +10,27 @@ import numpy as np
 from metricopt._support.checks import Array
 from metricopt.geometry.batches import DistanceBatch, sweep
 from metricopt.geometry.distances import Distances
-from metricopt.geometry.frame import Frame, compressed
+from metricopt.geometry.frame import compressed
 from metricopt.geometry.lift import Lift
 from metricopt.geometry.outer_sum import OuterSum
 from metricopt.geometry.pair_graph import whitening
-from metricopt.pieces.base import Growth, Minorant, Piece, Stated
+from metricopt.pieces.base import Growth, Minorant
 from metricopt.pieces.log_sums import log_sums
 from metricopt.pieces.operand import Operand, require_coefficients
+from metricopt.pieces.tangential import TangentialLoss
 
 
-class SoftmaxSum(Piece):
-    """The sum over pairs (i, j) of weight * log(1 + sum(exp(q(i, j) - q(i, k)))).
+class SoftmaxSum(TangentialLoss):
+    """The sum over pairs (i, j) of weight * log(1 + sum(exp(q(i, j) - q(i, k))))."""
 
-    A multiplier for each k would be too many. They are a share, and the point of a tangent.
-    """
-
-    smooth = never_negative = True
     lift: Lift | None = None
 
     def __init__(self, batches: Sequence[DistanceBatch]) -> None:
-        self.batches, self.d = batches, batches[0].candidates.shape[1]
-        self.n_multipliers, self._total = 1 + self.d**2, sum(b.pairs.sum() for b in batches)
+        super().__init__(batches[0].candidates.shape[1], sum(b.n_scores for b in batches))
+        self.batches, self._total = batches, sum(b.pairs.sum() for b in batches)
         self.level = float(sum(b.pairs.sum() * np.log(len(b.candidates)) for b in batches))
         self.resolution = float(min(b.pairs.data.min() for b in batches))
-        self.n_cells = sum(b.n_scores for b in batches)
         self._values, self._tangents = dict[bytes, float](), dict[bytes, Minorant]()
-
-    @property
-    def n_rows(self) -> int:
-        return self.n_cells
 
     def composed_with(self, lift: Lift) -> "SoftmaxSum":
         lifted = copy(self)
@@ -58,22 +50,10 @@ class SoftmaxSum(Piece):
         found = sweep(self.batches, self.seen(A))
         return found.value, self.lift.adjoint(found.gradient) if self.lift else found.gradient
 
-    def tangent(self, A: Array) -> Array:
-        return np.append(1.0, self.seen(A))
-
-    def with_tangents(self, multipliers: Array, A: Array) -> Array:
-        return self.tangent(A)
-
-    def limits(self) -> tuple[Array, Array]:
-        free = np.full(self.d**2, np.inf)
-        return np.append(0.0, -free), np.append(1.0, free)
-
-    def minorant(self, multipliers: Array, scale: Array) -> Minorant:
-        if not multipliers[0]:
-            return Minorant.sum([], len(scale))
-        if (key := multipliers[1:].tobytes()) not in self._tangents:
-            self._tangents = {key: self._tangent_at(multipliers[1:].reshape(self.d, self.d))}
-        own = self._tangents[key].scaled(multipliers[0])
+    def plane(self, entries: Array, scale: Array) -> Minorant:
+        if (key := entries.tobytes()) not in self._tangents:
+            self._tangents = {key: self._tangent_at(entries.reshape(self.d, self.d))}
+        own = self._tangents[key]
         slope = own.slope if self.lift is None else self.lift.outer_sum(own.slope)
         return Minorant(slope, own.constant, rounding=own.rounding)
 
@@ -89,9 +69,6 @@ class SoftmaxSum(Piece):
         # Each row's slopes add up to no more than all of them, and no white row is longer than one.
         slope = OuterSum.within(sums[0], sums[1], min(4 * self._total, np.trace(sums[1])), back)[0]
         return Minorant(slope, constant, rounding=10 * self.level)
-
-    def sensitivity(self, multipliers: Array, scale: Array, frame: Frame) -> Array:
-        return np.zeros((self.n_multipliers, frame.n_coordinates))
 
     @cached_property
     def _root(self) -> Array:
@@ -137,11 +114,3 @@ class SoftmaxSum(Piece):
             others = log_sums(far, starts)[np.searchsorted(anchors, pairs.row[used])]
             total += pairs.data[used] @ cp.logistic(near + others)
         return total
-
-    def state(self, A: Operand, level: float) -> Stated:
-        def multipliers(factor: float) -> Array:
-            if A.B.value is None:
-                return np.full(self.n_multipliers, np.nan)
-            return self.tangent(A.frame.matrix(A.B.value))
-
-        return Stated(self.expression(A) / level, [], multipliers)

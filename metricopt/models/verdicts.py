@@ -1,0 +1,101 @@
+"""The verdicts on the candidates of one solve, or of one call to ``certify``."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from metricopt._support.parallel import Deadline
+from metricopt.certificates.certificate import Certificate
+from metricopt.certificates.proof import Proof
+from metricopt.errors import InputError
+from metricopt.models.references import improved, lacks_a_point, lacks_multipliers
+from metricopt.models.solution import Solution
+from metricopt.models.workspace import Workspace
+from metricopt.solvers.protocol import Candidate
+
+Result = TypeVar("Result", bound=Solution)
+
+
+class Judged(Protocol[Result]):
+    """What a verdict asks of a `Model`."""
+
+    maximises: bool
+    workspace: Workspace
+
+    @property
+    def judge(self) -> Callable[..., Result]: ...
+
+    @property
+    def checks_proofs(self) -> bool: ...
+
+    def keywords(self) -> list[str]: ...
+
+    def received(self, candidate: Candidate) -> Candidate: ...
+
+    def has_multipliers(self, answer: Mapping[str, object]) -> bool: ...
+
+    def references(
+        self, solution: Result, tol: float, deadline: Deadline
+    ) -> Iterator[tuple[Certificate, str]]: ...
+
+
+class Verdicts(Generic[Result]):
+    """Judges each candidate once, though both its solver and ``solve`` ask."""
+
+    def __init__(self, model: Judged[Result]) -> None:
+        self._model = model
+        self._last: tuple[Candidate, Result] | None = None
+
+    def of(self, candidate: Candidate, tol: float, deadline: Deadline | None = None) -> Result:
+        """With a deadline, it may solve for the multipliers of an answer that came without any."""
+        if self._last is not None and self._last[0] is candidate:
+            solution, certificate = self._last[1], self._last[1].certificate
+            if certificate.tol == tol:
+                return solution
+            if certificate.ok and certificate.tol < tol:
+                return replace(solution, certificate=replace(certificate, tol=tol))
+        model = self._model
+        model.workspace.deadline = deadline or Deadline()
+        try:
+            solution = self.checked(candidate, tol)
+        finally:
+            model.workspace.deadline = Deadline()
+        if deadline and lacks_multipliers(solution) and not model.has_multipliers(candidate.answer):
+            solution = self._with_references(candidate, solution, deadline)
+        self._last = candidate, solution
+        return solution
+
+    def final(self, candidate: Candidate, tol: float, deadline: Deadline) -> Result:
+        """No better answer will come, so a feasible point is now worth a solve too."""
+        solution = self.of(candidate, tol, deadline)
+        if lacks_a_point(solution.certificate) and not solution.certificate.bound_solver:
+            return self._with_references(candidate, solution, deadline)
+        return solution
+
+    def checked(self, candidate: Candidate, tol: float, **proof: Proof) -> Result:
+        """The model's own judgement, which solves nothing."""
+        model = self._model
+        keywords, answer = model.keywords(), model.received(candidate).answer
+        if answer and (set(answer) - {*keywords} or keywords[0] not in answer):
+            raise InputError(
+                f"An answer to {type(model).__name__} needs {keywords[0]}, and may have "
+                f"{', '.join(keywords[1:])}; got {', '.join(candidate.answer)}."
+            )
+        with np.errstate(all="ignore"):  # A wild answer fails; it does not warn.
+            return model.judge(tol, **answer, **proof)
+
+    def _with_references(
+        self, candidate: Candidate, solution: Result, deadline: Deadline
+    ) -> Result:
+        model, tol = self._model, solution.certificate.tol
+        if model.workspace.is_reference or not model.checks_proofs:
+            return solution
+        with np.errstate(all="ignore"):
+            return improved(
+                solution,
+                model.references(solution, tol, deadline),
+                lambda proof: self.checked(candidate, tol, proof=proof),
+                model.maximises,
+            )
