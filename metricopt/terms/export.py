@@ -18,9 +18,12 @@ from metricopt.terms.summands import Requirement, Summand
 def exported(canonical: Canonical) -> cp.Problem:
     """Each matrix is a new variable of its name. Other variables and parameters are the user's."""
     matrices, constraints = dict[int, cp.Expression](), list[cp.Constraint]()
-    for name, slot in canonical.stack.slots.items():
+    slots = canonical.stack.slots
+    kept = {s.variable.name() for s in slots.values() if not isinstance(s.variable, MetricVariable)}
+    for name, slot in slots.items():
         if isinstance(slot.variable, MetricVariable):
-            matrices[slot.variable.id], structure = _declared(slot.variable, name)
+            free = f"{name}_matrix" if name in kept else name  # Else var_dict would lose one.
+            matrices[slot.variable.id], structure = _declared(slot.variable, free)
             constraints += [each.set_label(f"the structure of {name}") for each in structure]
     plain = _Plain(matrices)
     named = [

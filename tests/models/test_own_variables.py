@@ -42,3 +42,12 @@ def test_the_objective_asks_for_its_value_which_certify_leaves_alone(solved):
             term(np.eye(X.shape[1]))
     b.value = solution.variables["b"]
     assert problem.objective(solution.A) == pytest.approx(solution.objective)
+
+
+def test_a_variable_with_the_name_of_the_matrix_does_not_hide_it_in_the_export():
+    b = cp.Variable(name="A")
+    problem = mo.MetricProblem(X.shape[1], mo.Hinge(X, PAIRS, threshold=b) + 0.01 * mo.Trace())
+    plain = problem.to_cvxpy()
+    plain.solve("CLARABEL")
+    assert plain.var_dict["A"] is b
+    assert problem.certify(A=plain.var_dict["A_matrix"].value, variables={b: b.value})
