@@ -20,13 +20,23 @@ def lacks_multipliers(solution: Solution) -> bool:
 
 
 def lacks_a_point(certificate: Certificate) -> bool:
-    """Whether all that fails is the comparison with a feasible point."""
+    """Whether the verdict hangs on the comparison with a feasible point.
+
+    Either nothing else fails, or it passes as noise around zero, which a better point can refute.
+    """
     failures = certificate.failures
     if certificate.proof is None or not np.isfinite(certificate.objective):
         return False
+    if certificate.ok:
+        return certificate.near_zero
     if failures.keys() == {"primal_feasibility", "gap"}:
         return failures["primal_feasibility"] == failures["gap"]
     return failures == {"primal_feasibility": np.inf}
+
+
+def _doubt(solution: Solution) -> tuple[bool, float]:
+    """A pass as noise around zero gives way to a narrower interval, which may refute it."""
+    return not is_final(solution.certificate), np.ptp(solution.certificate.interval)
 
 
 def improved(
@@ -45,9 +55,7 @@ def improved(
         lower = max(reference, own, key=lambda each: (has_bound(each), each.bound))
         points = [each.point for each in (reference.proof, own.proof) if each.point] or [{}]
         found = (checked(Proof(lower.proof.multipliers, each)) for each in points)  # type: ignore[union-attr]
-        best = min(
-            found, key=lambda each: (not each.certificate.ok, np.ptp(each.certificate.interval))
-        )
+        best = min(found, key=_doubt)
         solution = replace(best, certificate=replace(best.certificate, bound_solver=solver))
         own = solution.certificate
         pinned = own.ok and np.ptp(own.interval) <= 1e-3 * abs(own.objective - own.bound)

@@ -59,15 +59,16 @@ class SoftmaxSum(TangentialLoss):
 
     def _tangent_at(self, M: Array) -> Minorant:
         (basis, back), M = whitening(self._root), (M + M.T) / 2
-        constant, sums = 0.0, np.zeros((2, len(back), len(back)))
+        constant, largest, sums = 0.0, 0.0, np.zeros((2, len(back), len(back)))
         for batch in self.batches:
-            slopes = batch.slopes(M, batch.blocks(), exact=True)
-            both = batch.scatters(slopes, batch.candidates @ basis, (-1.0, 1.0))
+            slopes, white = batch.slopes(M, batch.blocks(), exact=True), batch.candidates @ basis
+            both = batch.scatters(slopes, white, (-1.0, 1.0))
             constant, sums = constant + both[0].constant, sums + [each.gradient for each in both]
+            # The sums are made of rows, not differences, so equal rows leave rounding in them too.
+            largest += 4 * both[0].pull * np.einsum("nd,nd->n", white, white).max()
         if not np.isfinite(sums).all():
             return Minorant(OuterSum.stack([], self.d), -np.inf)
-        # Each row's slopes add up to no more than all of them, and no white row is longer than one.
-        slope = OuterSum.within(sums[0], sums[1], min(4 * self._total, np.trace(sums[1])), back)[0]
+        slope = OuterSum.within(sums[0], sums[1], largest, back)[0]
         return Minorant(slope, constant, rounding=10 * self.level)
 
     @cached_property

@@ -129,3 +129,12 @@ def test_a_divergence_passes_at_its_prior_and_not_beside_it(solver):
     problem = mo.MetricProblem(3, mo.LogDet(prior := np.eye(3) + 1))
     assert problem.solve(solver).certificate and problem.certify(A=prior)
     assert not problem.certify(A=1.001 * prior)
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.005])
+def test_a_better_point_refutes_an_answer_that_would_pass_as_noise_around_zero(constant):
+    x = cp.Variable(name="x")
+    objective = 500 * cp.power(x, 3) - 0.006 * x + constant
+    problem = cp.Problem(cp.Minimize(objective), [x >= 0, 15 * x <= 27])
+    assert not held(problem, 0.0)  # The optimum is 8e-6 lower, at 0.002.
+    assert held(problem, 0.002)

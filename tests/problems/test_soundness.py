@@ -56,6 +56,14 @@ def test_the_library_says_nothing_false(seed):
     assert not false, report.account(examination)
 
 
+@pytest.mark.long(keep=1)
+@pytest.mark.parametrize("seed", [305938, 311978])
+def test_a_softmax_whose_slopes_all_lie_between_equal_rows_still_has_a_bound(seed):
+    drawn = case(seed)
+    certificate = drawn.build().solve(check="off").certificate
+    assert 0 < certificate.bound <= certificate.objective
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_no_feasible_point_scores_below_a_known_optimum(model):
     rng = np.random.default_rng(0)
