@@ -43,8 +43,11 @@ def test_rows_too_many_to_project_on_still_get_a_feasible_point(rows, monkeypatc
     monkeypatch.setattr(matrix, "_LARGEST", 0)
     problem = mo.MetricProblem(32, BASE, [mo.Constraint(lambda A: [rows(A)])])
     A = cp.Variable((32, 32))
-    A.value = problem.solve("FACTORED", max_iter=2000).certificate.proof.point["A"]
+    # Without the projection, rounding decides whether the last digit takes 300 steps or thousands.
+    certificate = problem.solve("FACTORED", max_iter=2000, check="off").certificate
+    A.value = certificate.proof.point["A"]
     assert np.max(rows(A).violation()) < 1e-10
+    assert np.ptp(certificate.interval) < 1e-2 * certificate.objective
 
 
 def test_no_dear_repair_is_begun_once_time_is_up(monkeypatch):
