@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TypeVar
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
@@ -11,11 +10,10 @@ from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 from metricopt.errors import InputError
 from metricopt.models.model import Model
 from metricopt.models.recording import Callback
-from metricopt.models.solution import Solution
+from metricopt.models.solution import Result, Solution
 from metricopt.solvers.policy import is_auto
 from metricopt.solvers.protocol import Candidate
 
-Result = TypeVar("Result", bound=Solution)
 SolverOptions = Mapping[str, object] | None
 
 # Above these sizes CVXPY's solvers fall far behind: see docs/benchmarks.md.

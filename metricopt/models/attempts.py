@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from metricopt.certificates.certificate import describe_failures
 from metricopt.errors import (
@@ -13,11 +13,9 @@ from metricopt.errors import (
     UnsupportedSolverError,
 )
 from metricopt.models.recording import Recorder
-from metricopt.models.solution import Solution
+from metricopt.models.solution import Result, Solution
 from metricopt.models.verdicts import Verdicts
 from metricopt.solvers.protocol import Candidate, FormSolver, Monitor
-
-Result = TypeVar("Result", bound=Solution)
 
 
 class Attempted(Protocol):

@@ -1,12 +1,10 @@
 """What every model shares: solving, certifying, and re-solving with new data."""
 
-import inspect
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self
 
 import cvxpy as cp
 import numpy as np
@@ -29,18 +27,11 @@ from metricopt.models.as_written import AsWritten, checked
 from metricopt.models.attempts import best_of, refusal
 from metricopt.models.ledger import Tally, enter, new_ledger
 from metricopt.models.recording import Callback, Recorder, Stopped, Twin
-from metricopt.models.solution import ProgramSolution, Solution
-from metricopt.models.verdicts import Verdicts
+from metricopt.models.solution import ProgramSolution, Result, Solution
+from metricopt.models.verdicts import Verdicts, parameters_of, takes_a_proof
 from metricopt.models.workspace import Workspace
 from metricopt.solvers import policy
 from metricopt.solvers.protocol import Candidate, Monitor
-
-Result = TypeVar("Result", bound=Solution)
-
-
-@cache
-def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters)
 
 
 class Model(Generic[Result]):
@@ -106,7 +97,7 @@ class Model(Generic[Result]):
 
     def with_data(self, **changes: object) -> Self:
         """A model with some data replaced. It shares the compiled problem and the warm start."""
-        accepted = _parameters(type(self).__init__)[1:]
+        accepted = parameters_of(type(self).__init__)[1:]
         if unknown := set(changes) - set(accepted):
             raise InputError(f"with_data got {sorted(unknown)}; it takes {', '.join(accepted)}.")
         model = self.rebuilt(changes)
@@ -241,7 +232,7 @@ class Model(Generic[Result]):
                 raise InputError(
                     f"proof must be a certificate's .proof, not {type(proof).__name__}."
                 )
-            if not self.checks_proofs:
+            if not takes_a_proof(self):
                 raise InputError(f"{type(self).__name__}.judge takes no proof; leave it out.")
             return Verdicts(self).checked(candidate, tol, proof=proof).certificate
 
@@ -277,7 +268,7 @@ class Model(Generic[Result]):
         """The keywords of an answer. The first is required."""
         if type(self).judge is Model.judge:
             return [*self._as_written().variables, "dual"]
-        return [each for each in _parameters(type(self).judge)[2:] if each != "proof"]
+        return [each for each in parameters_of(type(self).judge)[2:] if each != "proof"]
 
     def judge(self, tol: float, *args: Any, **answer: Any) -> Result:
         """The solution that holds this answer and its certificate. No answer is judged as NaN.
@@ -285,11 +276,6 @@ class Model(Generic[Result]):
         It solves nothing. If it takes a ``proof`` and is given one, it searches for nothing either.
         """
         return self._as_written().judge(tol, answer)  # type: ignore[return-value]
-
-    @property
-    def checks_proofs(self) -> bool:
-        """Whether `judge` takes a ``proof``."""
-        return not {"proof", "answer"}.isdisjoint(_parameters(type(self).judge))
 
     def has_multipliers(self, answer: Mapping[str, object]) -> bool:
         """Whether the answer brings or implies all that it has. If so, none are solved for."""

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from metricopt.certificates.certificate import Certificate, has_bound, is_final, mirrored
 from metricopt.certificates.proof import Proof
-from metricopt.models.solution import Solution
-
-Result = TypeVar("Result", bound=Solution)
+from metricopt.models.solution import Result, Solution
 
 
 def lacks_multipliers(solution: Solution) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -73,6 +73,9 @@ class Solution(Tabular):
         title += ", ended by time_limit" * self.timed_out
         rows = [("objective", f"{self.objective:.8g}"), *self._rows()]
         return [Table(title, ("", "value"), rows), *self.certificate.tables()]
+
+
+Result = TypeVar("Result", bound=Solution)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -1,8 +1,10 @@
 """The verdicts on the candidates of one solve, or of one call to ``certify``."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Generic, Protocol, TypeVar
+from functools import cache
+from typing import Any, Generic, Protocol
 
 import numpy as np
 
@@ -11,11 +13,9 @@ from metricopt.certificates.certificate import Certificate
 from metricopt.certificates.proof import Proof
 from metricopt.errors import InputError
 from metricopt.models.references import improved, lacks_a_point, lacks_multipliers
-from metricopt.models.solution import Solution
+from metricopt.models.solution import Result
 from metricopt.models.workspace import Workspace
 from metricopt.solvers.protocol import Candidate
-
-Result = TypeVar("Result", bound=Solution)
 
 
 class Judged(Protocol[Result]):
@@ -26,9 +26,6 @@ class Judged(Protocol[Result]):
 
     @property
     def judge(self) -> Callable[..., Result]: ...
-
-    @property
-    def checks_proofs(self) -> bool: ...
 
     def keywords(self) -> list[str]: ...
 
@@ -41,12 +38,22 @@ class Judged(Protocol[Result]):
     ) -> Iterator[tuple[Certificate, str]]: ...
 
 
+@cache
+def parameters_of(function: Callable[..., object]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
+
+
+def takes_a_proof(model: Judged[Any]) -> bool:
+    return not {"proof", "answer"}.isdisjoint(parameters_of(type(model).judge))
+
+
 class Verdicts(Generic[Result]):
     """Judges each candidate once, though both its solver and ``solve`` ask."""
 
     def __init__(self, model: Judged[Result]) -> None:
         self._model = model
         self._last: tuple[Candidate, Result] | None = None
+        self._solved_again = False  # For the last candidate's proof, whatever came of it.
 
     def of(self, candidate: Candidate, tol: float, deadline: Deadline | None = None) -> Result:
         """With a deadline, it may solve for the multipliers of an answer that came without any."""
@@ -62,6 +69,7 @@ class Verdicts(Generic[Result]):
             solution = self.checked(candidate, tol)
         finally:
             model.workspace.deadline = Deadline()
+        self._solved_again = False
         if deadline and lacks_multipliers(solution) and not model.has_multipliers(candidate.answer):
             solution = self._with_references(candidate, solution, deadline)
         self._last = candidate, solution
@@ -70,7 +78,7 @@ class Verdicts(Generic[Result]):
     def final(self, candidate: Candidate, tol: float, deadline: Deadline) -> Result:
         """No better answer will come, so a feasible point is now worth a solve too."""
         solution = self.of(candidate, tol, deadline)
-        if lacks_a_point(solution.certificate) and not solution.certificate.bound_solver:
+        if lacks_a_point(solution.certificate) and not self._solved_again:
             return self._with_references(candidate, solution, deadline)
         return solution
 
@@ -90,8 +98,9 @@ class Verdicts(Generic[Result]):
         self, candidate: Candidate, solution: Result, deadline: Deadline
     ) -> Result:
         model, tol = self._model, solution.certificate.tol
-        if model.workspace.is_reference or not model.checks_proofs:
+        if model.workspace.is_reference or not takes_a_proof(model):
             return solution
+        self._solved_again = True
         with np.errstate(all="ignore"):
             return improved(
                 solution,

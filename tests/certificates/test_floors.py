@@ -110,6 +110,14 @@ def test_an_optimum_of_zero_passes_with_noise_in_every_term():
     assert not push.certify(A=np.diag([1 - 1e-5, 1, 0]))
 
 
+def test_a_solve_that_gave_no_proof_is_not_repeated(monkeypatch):
+    calls = []
+    monkeypatch.setattr(mo.MetricProblem, "references", lambda *_: calls.append(1) or ())
+    push = mo.MetricProblem(3, mo.Push(AXES, APART) + mo.Linear(np.diag([0, 0, 1.0])))
+    assert push.certify(A=np.diag([1 - 1e-11, 1, 1e-11])).near_zero
+    assert len(calls) == 1
+
+
 def test_terms_that_cancel_to_zero_pass():
     x = cp.Variable(2)
     problem = cp.Problem(cp.Minimize(x[1] - x[0]), [x[0] <= 5, x[1] >= 5])
