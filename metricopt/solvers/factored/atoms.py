@@ -95,7 +95,9 @@ class Atoms(Envelope):
             gaps = values + np.ravel(node.atom.conjugate(u) - node.atom.inner(u, z))
             total += float(weights @ np.abs(np.where(weights > 0, gaps, 0)))
         if isinstance(self.piece, Restriction):
-            broken = self._nodes[0].atom.violation(arguments[0], self._units)  # type: ignore[attr-defined]
+            # The inset is only an aim. A row that sits on its bound for good would never meet it.
+            z = arguments[0] if self._inset is None else arguments[0] - self._inset
+            broken = self._nodes[0].atom.violation(z, self._units)  # type: ignore[attr-defined]
             total = max(total, self._size * broken)
         return total if np.isfinite(total) else self._size
 
