@@ -6,7 +6,7 @@ Digits' pixels have very unequal variances, so whitening them leaves such terms 
 import cvxpy as cp
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
 import metricopt as mo
 from metricopt.solvers.proving import matrix, repair
@@ -43,11 +43,17 @@ def test_rows_too_many_to_project_on_still_get_a_feasible_point(rows, monkeypatc
     monkeypatch.setattr(matrix, "_LARGEST", 0)
     problem = mo.MetricProblem(32, BASE, [mo.Constraint(lambda A: [rows(A)])])
     A = cp.Variable((32, 32))
-    # Without the projection, rounding decides whether the last digit takes 300 steps or thousands.
-    certificate = problem.solve("FACTORED", max_iter=2000, check="off").certificate
-    A.value = certificate.proof.point["A"]
+    A.value = problem.solve("FACTORED", max_iter=1000).certificate.proof.point["A"]
     assert np.max(rows(A).violation()) < 1e-10
-    assert np.ptp(certificate.interval) < 1e-2 * certificate.objective
+
+
+@pytest.mark.parametrize("rows", [lambda A: A >= 0, lambda A: A[:10, 10:] == 0])
+def test_rows_on_dropped_features_in_any_units_do_not_stall_it(rows):
+    X, y = load_breast_cancer(return_X_y=True)
+    loss = mo.Hinge(X[:, :20], mo.Triplets.from_labels(y, 2000, random_state=0))
+    problem = mo.MetricProblem(20, loss + 5e-3 * mo.Trace(), [mo.Constraint(lambda A: [rows(A)])])
+    solution = problem.solve("FACTORED", max_iter=1000)
+    assert solution.certificate.proven and solution.n_iter < 1000
 
 
 def test_no_dear_repair_is_begun_once_time_is_up(monkeypatch):

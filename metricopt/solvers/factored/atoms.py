@@ -6,6 +6,7 @@ point implies, its minimiser becomes the piece's, so the widths need not vanish.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ class Atoms(Envelope):
     _inset: Array | None = None  # How far inside a constraint it aims.
     _most_above = 0.0  # How many times its floors the sides of a constraint may count as.
 
-    def __init__(self, piece: Piece, network: Network, blocks: Sequence[Block]) -> None:
-        self.piece, self._size = piece, 1.0
+    def __init__(
+        self, piece: Piece, network: Network, blocks: Sequence[Block], scale: Array
+    ) -> None:
+        self.piece, self._size, self._scale = piece, 1.0, scale
         self._use(network, [n.map and reader_of(n.map, blocks) for n in network.nodes])
 
     def _use(self, network: Network, readers: list[Any]) -> None:
@@ -179,6 +182,22 @@ class Atoms(Envelope):
                 least += chain.absolute(np.full(len(inner), np.abs(inner.offset).mean())).mean()
         return _typical(node.offset) or max(_typical(self._arguments[k]), float(least)) or 1.0
 
+    @cached_property
+    def _natural_sides(self) -> Array:
+        """The size of each row's sides, at a matrix of natural size."""
+        nodes, A = self._nodes, np.diag(self._scale**2)
+        own = [np.zeros(len(n.offset)) if n.map is None else n.map.magnitudes(A) for n in nodes]
+        arguments, _ = self.network.forward(own, lambda k, z: z.sum(nodes[k].atom.axes), True)
+        return positive(arguments[0])
+
+    def _floored(self, sides: Array) -> Array:
+        """The rows of a feature that is dropped vanish with it, and must not stiffen without end.
+
+        They count as a typical row or, if that is less, as a typical share of their natural size.
+        """
+        natural = self._natural_sides
+        return np.maximum(sides, np.minimum(natural * _typical(sides / natural), _typical(sides)))
+
     def _cone_width(self, point: Point) -> Array:
         """Breaking many entries by their size costs about the objective, or their prices."""
         root, estimate, readers = self._nodes[0], self.estimates[0], self._readers
@@ -188,7 +207,7 @@ class Atoms(Envelope):
         ]
         sides = self.network.forward(own, lambda k, _: np.abs(self._outputs[k]), True)[0][0]
         offset, atom = root.offset.reshape(root.shape), root.atom
-        sizes = np.where(offset != 0, np.abs(offset), np.maximum(sides, np.median(sides)))
+        sizes = np.where(offset != 0, np.abs(offset), self._floored(sides))
         inequality = not getattr(atom, "equality", False)
         if inequality and (floors := offset > 0).any():  # The matrix may be far above them.
             above = max(1, np.median(sides[floors] / offset[floors]))

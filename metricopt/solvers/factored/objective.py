@@ -61,7 +61,7 @@ class Smoothed:
         if hasattr(piece, "above"):
             return augmented.WorkingSet(piece, blocks) if unlisted else self._envelope(piece.listed)
         if piece.network is not None:
-            return Atoms(piece, piece.network, blocks)
+            return Atoms(piece, piece.network, blocks, scale)
         if hasattr(piece, "of_readings"):
             return envelopes.Mapped(piece, blocks)
         if hasattr(piece, "prox"):
