@@ -1,6 +1,7 @@
 """The proximal step of the two penalties that have a dual in closed form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,13 +31,18 @@ class SpectralProx:
 
     def minimiser(self, U: Array) -> Array:
         """The minimiser of the Lagrangian, which is the optimum if U is optimal."""
-        return project_psd(self.V - self.shift(U))
+        return project_psd(self.V - self.shift(U)) if np.any(U) else self._without_rows.copy()
+
+    @cached_property
+    def _without_rows(self) -> Array:
+        """A solver and its certificate both need it, and it is most of their work."""
+        return project_psd(self.V - self.trace * np.eye(len(self.V)))
 
     def bound(self, U: Array) -> tuple[float, Array]:
         """For an admissible U: a proven lower bound, and the `minimiser` that attains it."""
-        P = self.minimiser(U)
-        rounding = 1e-15 * np.linalg.norm(P) * np.linalg.norm(P - self.V + self.shift(U))
-        return float(((P - self.V) ** 2).sum() / 2 + np.vdot(self.shift(U), P) - rounding), P
+        P, shift = self.minimiser(U), self.shift(U)
+        rounding = 1e-15 * np.linalg.norm(P) * np.linalg.norm(P - self.V + shift)
+        return float(((P - self.V) ** 2).sum() / 2 + np.vdot(shift, P) - rounding), P
 
     def multiplier_near(self, A: Array, accuracy: float) -> Array:
         """By accelerated projected ascent on the dual, from the multiplier that A suggests."""

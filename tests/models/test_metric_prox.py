@@ -47,3 +47,12 @@ def test_any_terms_and_constraints_match_plain_cvxpy_as_the_data_change():
 def test_a_named_solver_that_does_not_apply_is_not_replaced():
     with pytest.raises(mo.UnsupportedSolverError, match="eigenvalues.*SCS"):
         mo.MetricProx(V, mo.RowSparsity()).solve("EIGEN")
+
+
+def test_a_solver_that_edits_the_minimiser_it_was_given_cannot_move_the_bound():
+    model = mo.MetricProx([[2.0, 1.0], [1.0, -1.0]], 0.1 * mo.Trace())
+    form = next(each for each in model.forms() if isinstance(each, mo.forms.SpectralProx))
+    A = form.minimiser(np.zeros((2, 2)))
+    assert model.certify(A=A)
+    A *= 2
+    assert not model.certify(A=A)
