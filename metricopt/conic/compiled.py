@@ -11,65 +11,19 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.cvx_attr2constr import CvxAttr2Constr
 from cvxpy.reductions.solution import Solution as CvxpySolution
-from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
-from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
 from cvxpy.reductions.solvers.qp_solvers.qp_solver import QpSolver
 from cvxpy.reductions.solvers.solver import Solver as Interface
 from scipy import sparse
 
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
+from metricopt.conic.dialects import EVERY_CONE, Listener, dialect_of
 from metricopt.conic.dual_cones import DualCones
 from metricopt.conic.faithful import faithful
 from metricopt.conic.sizes import require_compilable
 from metricopt.conic.standard import Conic
 
 _REDUCING = "symmetric", "PSD", "NSD", "diag", "sparsity"  # They leave fewer unknowns than entries.
-_CONES = {
-    cone.__name__: cone
-    for cone in (*SCS.SUPPORTED_CONSTRAINTS, cp.constraints.PSD, cp.constraints.PowConeND)
-}
-
-
-def dialect_of(interface: Interface) -> tuple[str, ...]:
-    """What decides the rows that CVXPY compiles a problem to. Multipliers belong to one dialect."""
-    cones = (cone.__name__ for cone in interface.SUPPORTED_CONSTRAINTS if cone.__name__ in _CONES)
-    flags = {"quadratic": interface.supports_quad_obj(), "SOC of three": interface.SOC_DIM3_ONLY}
-    return *sorted(cones), *(flag for flag, holds in flags.items() if holds)
-
-
-class Alias(str):
-    """A solver's name and a space, as CVXPY refuses an instance that has one of its own names.
-
-    ``cp.perspective`` looks the solver up again, by its name in upper case.
-    """
-
-    def upper(self) -> str:
-        return self.strip().upper()
-
-
-class _Listener(SCS):
-    """Compiles as a solver of some dialect would have it, and never solves."""
-
-    def __init__(self, dialect: tuple[str, ...]) -> None:
-        self.SUPPORTED_CONSTRAINTS = [_CONES[name] for name in dialect if name in _CONES]
-        self.SOC_DIM3_ONLY, self._quadratic = "SOC of three" in dialect, "quadratic" in dialect
-        if "PSD" in dialect:  # Whole matrices, where SCS has triangles.
-            self.PSD_TRIANGLE_KIND = self.PSD_SQRT2_SCALING = None
-
-    REQUIRES_CONSTR = False
-
-    def name(self) -> str:
-        return Alias("SCS ")
-
-    def supports_quad_obj(self) -> bool:
-        return self._quadratic
-
-    apply = ConicSolver.apply
-
-
-# It takes each kind of constraint as it was written, so that a user's duals fit its rows.
-EVERY_CONE = _Listener((*(name for name in _CONES if name != "SvecPSD"), "quadratic"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -363,7 +317,7 @@ class Compiler:
                 return known[1]
         copy = cp.Problem(self.problem.objective, self.problem.constraints)  # With its own cache.
         try:
-            self._heard = values, Compiled.of(copy, _Listener(dialect) if dialect else EVERY_CONE)
+            self._heard = values, Compiled.of(copy, Listener(dialect) if dialect else EVERY_CONE)
         except cp.SolverError:
             return None
         return self._heard[1]

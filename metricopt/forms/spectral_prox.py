@@ -36,7 +36,7 @@ class SpectralProx:
     @cached_property
     def _without_rows(self) -> Array:
         """A solver and its certificate both need it, and it is most of their work."""
-        return project_psd(self.V - self.trace * np.eye(len(self.V)))
+        return project_psd(self.V - self.shift(np.zeros_like(self.V)))
 
     def bound(self, U: Array) -> tuple[float, Array]:
         """For an admissible U: a proven lower bound, and the `minimiser` that attains it."""

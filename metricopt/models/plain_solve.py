@@ -16,7 +16,7 @@ from metricopt.certificates.program import ProgramPoint
 from metricopt.certificates.proof import Proof
 from metricopt.certificates.unsolvable import falls_along, holds_as_written
 from metricopt.conic.breaches import breaches, implied_by
-from metricopt.conic.compiled import EVERY_CONE
+from metricopt.conic.dialects import EVERY_CONE
 from metricopt.conic.evaluation import Evaluation, Values
 from metricopt.errors import (
     InfeasibleError,

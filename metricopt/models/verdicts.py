@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, Protocol
 
@@ -47,40 +47,55 @@ def takes_a_proof(model: Judged[Any]) -> bool:
     return not {"proof", "answer"}.isdisjoint(parameters_of(type(model).judge))
 
 
+@dataclass
+class _Verdict(Generic[Result]):
+    candidate: Candidate
+    solution: Result
+    solved_again: bool  # For its proof, whatever came of it.
+
+
 class Verdicts(Generic[Result]):
     """Judges each candidate once, though both its solver and ``solve`` ask."""
 
     def __init__(self, model: Judged[Result]) -> None:
         self._model = model
-        self._last: tuple[Candidate, Result] | None = None
-        self._solved_again = False  # For the last candidate's proof, whatever came of it.
+        self._last: _Verdict[Result] | None = None
 
     def of(self, candidate: Candidate, tol: float, deadline: Deadline | None = None) -> Result:
         """With a deadline, it may solve for the multipliers of an answer that came without any."""
-        if self._last is not None and self._last[0] is candidate:
-            solution, certificate = self._last[1], self._last[1].certificate
+        return self._verdict(candidate, tol, deadline).solution
+
+    def final(self, candidate: Candidate, tol: float, deadline: Deadline) -> Result:
+        """No better answer will come, so a feasible point is now worth a solve too."""
+        verdict = self._verdict(candidate, tol, deadline)
+        if lacks_a_point(verdict.solution.certificate) and not verdict.solved_again:
+            verdict.solved_again = True
+            return self._with_references(candidate, verdict.solution, deadline)
+        return verdict.solution
+
+    def _verdict(
+        self, candidate: Candidate, tol: float, deadline: Deadline | None
+    ) -> _Verdict[Result]:
+        if (last := self._last) is not None and last.candidate is candidate:
+            certificate = last.solution.certificate
             if certificate.tol == tol:
-                return solution
+                return last
             if certificate.ok and certificate.tol < tol:
-                return replace(solution, certificate=replace(certificate, tol=tol))
+                looser = replace(last.solution, certificate=replace(certificate, tol=tol))
+                return replace(last, solution=looser)
         model = self._model
         model.workspace.deadline = deadline or Deadline()
         try:
             solution = self.checked(candidate, tol)
         finally:
             model.workspace.deadline = Deadline()
-        self._solved_again = False
+        verdict = _Verdict(candidate, solution, solved_again=False)
         if deadline and lacks_multipliers(solution) and not model.has_multipliers(candidate.answer):
-            solution = self._with_references(candidate, solution, deadline)
-        self._last = candidate, solution
-        return solution
-
-    def final(self, candidate: Candidate, tol: float, deadline: Deadline) -> Result:
-        """No better answer will come, so a feasible point is now worth a solve too."""
-        solution = self.of(candidate, tol, deadline)
-        if lacks_a_point(solution.certificate) and not self._solved_again:
-            return self._with_references(candidate, solution, deadline)
-        return solution
+            verdict = _Verdict(
+                candidate, self._with_references(candidate, solution, deadline), solved_again=True
+            )
+        self._last = verdict
+        return verdict
 
     def checked(self, candidate: Candidate, tol: float, **proof: Proof) -> Result:
         """The model's own judgement, which solves nothing."""
@@ -100,7 +115,6 @@ class Verdicts(Generic[Result]):
         model, tol = self._model, solution.certificate.tol
         if model.workspace.is_reference or not takes_a_proof(model):
             return solution
-        self._solved_again = True
         with np.errstate(all="ignore"):
             return improved(
                 solution,

@@ -16,7 +16,8 @@ from cvxpy.reductions.solution import Solution as CvxpySolution
 from cvxpy.reductions.solvers.solver import Solver as Interface
 
 from metricopt._support.checks import Array
-from metricopt.conic.compiled import Alias, Compiled, Compiler, Outcome
+from metricopt.conic.compiled import Compiled, Compiler, Outcome
+from metricopt.conic.dialects import Alias
 from metricopt.conic.rescaling import Rescaling
 from metricopt.errors import InputError, SolverError
 from metricopt.solvers.settings import SETTINGS, Options, Settings, family_of

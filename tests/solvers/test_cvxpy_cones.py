@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from metricopt.conic.compiled import Compiler, dialect_of
+from metricopt.conic.compiled import Compiler
+from metricopt.conic.dialects import dialect_of
 from metricopt.conic.rescaling import Rescaling
 from metricopt.solvers.bridge import CvxpySolver
 from tests import cases

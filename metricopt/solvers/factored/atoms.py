@@ -5,7 +5,7 @@ monotonicity, so the whole stays convex. As the estimates are moved to the multi
 point implies, its minimiser becomes the piece's, so the widths need not vanish.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -132,11 +132,15 @@ class Atoms(Envelope):
 
     def keys(self, A: Array) -> Array:
         if self._keys is None and self._enveloped:
-            nodes = self._nodes
-            own = [0 * node.offset if node.map is None else node.map(A) for node in nodes]
-            found = self.network.forward(own, lambda k, z: z.sum(nodes[k].atom.axes))[0]
+            found = self._as_sums(lambda map: map(A))
             self._keys = self._of_enveloped([z * 1.1**k for k, z in enumerate(found)])
         return NONE if self._keys is None else self._keys
+
+    def _as_sums(self, read: Callable[[LinearMap], Array], absolute: bool = False) -> list[Array]:
+        """Each node's argument, without the offsets, if every atom were a sum."""
+        nodes = self._nodes
+        own = [np.zeros(len(n.offset)) if n.map is None else read(n.map) for n in nodes]
+        return self.network.forward(own, lambda k, z: z.sum(nodes[k].atom.axes), absolute)[0]
 
     def resume(self, estimates: Array) -> None:
         for k in self._enveloped:
@@ -185,10 +189,8 @@ class Atoms(Envelope):
     @cached_property
     def _natural_sides(self) -> Array:
         """The size of each row's sides, at a matrix of natural size."""
-        nodes, A = self._nodes, np.diag(self._scale**2)
-        own = [np.zeros(len(n.offset)) if n.map is None else n.map.magnitudes(A) for n in nodes]
-        arguments, _ = self.network.forward(own, lambda k, z: z.sum(nodes[k].atom.axes), True)
-        return positive(arguments[0])
+        A = np.diag(self._scale**2)
+        return positive(self._as_sums(lambda map: map.magnitudes(A), absolute=True)[0])
 
     def _floored(self, sides: Array) -> Array:
         """The rows of a feature that is dropped vanish with it, and must not stiffen without end.

@@ -14,7 +14,8 @@ from scipy.sparse.linalg import splu
 
 from metricopt._support.checks import Array
 from metricopt._support.tables import Named
-from metricopt.conic.compiled import EVERY_CONE, Compiled, Compiler, dialect_of
+from metricopt.conic.compiled import Compiled, Compiler
+from metricopt.conic.dialects import EVERY_CONE, dialect_of
 from metricopt.conic.dual_cones import DualCones
 from metricopt.conic.evaluation import Values
 from metricopt.conic.rescaling import Rescaling

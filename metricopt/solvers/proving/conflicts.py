@@ -14,7 +14,8 @@ from metricopt._support.parallel import Deadline
 from metricopt.certificates.check import stands_in
 from metricopt.certificates.program import ProgramCheck, ProgramPoint
 from metricopt.certificates.unsolvable import is_ray, refutes
-from metricopt.conic.compiled import EVERY_CONE, Compiler
+from metricopt.conic.compiled import Compiler
+from metricopt.conic.dialects import EVERY_CONE
 from metricopt.conic.standard import Conic, equilibrated
 from metricopt.solvers.proving.conic import feasible_multipliers, feasible_points
 from metricopt.solvers.proving.cuts import inward

@@ -8,7 +8,8 @@ from metricopt._support.parallel import Deadline
 from metricopt.certificates.certificate import Certificate
 from metricopt.certificates.check import fits
 from metricopt.certificates.program import ProgramCheck, ProgramPoint
-from metricopt.conic.compiled import Compiled, Compiler, dialect_of
+from metricopt.conic.compiled import Compiled, Compiler
+from metricopt.conic.dialects import dialect_of
 from metricopt.solvers.proving.completion import completed_point
 from metricopt.solvers.proving.conic import feasible_multipliers, feasible_points
 from metricopt.solvers.proving.refinement import is_affordable, refinements
