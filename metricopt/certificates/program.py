@@ -18,6 +18,7 @@ from metricopt.conic.compiled import Compiler
 from metricopt.conic.distances import distance_in
 from metricopt.conic.evaluation import Evaluation, Values
 from metricopt.conic.expressions import constant_of, without_constants
+from metricopt.conic.ranges import ranges
 from metricopt.forms.bound import Bound, dual_residual
 
 _NOISE = 1e-2  # The share of its unit that an entry of an answer counts as, however small it is.
@@ -142,7 +143,19 @@ class ProgramPoint:
             each: np.minimum(_NOISE * unit, np.maximum(_NOISE**2 * unit, 1.0))
             for each, unit in self._units.items()
         }
-        return violations(self.form.constraints, self.at, floors)
+        return violations(self.form.constraints, self.at, floors, self._ranges)
+
+    def _ranges(self) -> Values:
+        """Among the points whose objective is worse than this one's by at most its size."""
+        compiled = self.form.compiler.in_dialect()
+        assert compiled is not None
+        conic, x, units = compiled.conic, *map(compiled.point_of, (self.values, self._units))
+        rest = self.constant - conic.offset + 1e-15 * abs(conic.offset)
+        widths = ranges(conic, x, units, ceiling=self.value + self.scale.size + rest)
+        return {
+            each: np.where(width > 0, width, np.inf)  # An entry may have no column.
+            for each, width in compiled.values_of(widths, self.values).items()
+        }
 
     @property
     def violation(self) -> float:
