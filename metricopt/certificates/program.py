@@ -13,7 +13,14 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 
 from metricopt._support.checks import Array
 from metricopt.certificates.check import Scale, fits
-from metricopt.conic.breaches import breaches, implied_by, required_of, slack_of, violations
+from metricopt.conic.breaches import (
+    ROUNDING,
+    breaches,
+    implied_by,
+    required_of,
+    slack_of,
+    violations,
+)
 from metricopt.conic.compiled import Compiler
 from metricopt.conic.distances import distance_in
 from metricopt.conic.evaluation import Evaluation, Values
@@ -143,15 +150,25 @@ class ProgramPoint:
             each: np.minimum(_NOISE * unit, np.maximum(_NOISE**2 * unit, 1.0))
             for each, unit in self._units.items()
         }
-        return violations(self.form.constraints, self.at, floors, self._ranges)
+        found = violations(self.form.constraints, self.at, floors)
+        if max(found, default=0.0) <= ROUNDING:
+            return found
+        widths = self._ranges()
+        for each, width in widths.items():
+            # One row's constant may be tiny by chance, as a holding is. A range says more.
+            unit = np.minimum(width / 10, min(np.abs(self.values[each]).max(initial=0), 1.0))
+            floors[each] = np.maximum(floors[each], _NOISE * unit * np.isfinite(width))
+        return violations(self.form.constraints, self.at, floors, widths)
 
     def _ranges(self) -> Values:
         """Among the points whose objective is worse than this one's by at most its size."""
         compiled = self.form.compiler.in_dialect()
         assert compiled is not None
         conic, x, units = compiled.conic, *map(compiled.point_of, (self.values, self._units))
+        # A quadratic part is never negative, so the linear part is under this ceiling too.
         rest = self.constant - conic.offset + 1e-15 * abs(conic.offset)
-        widths = ranges(conic, x, units, ceiling=self.value + self.scale.size + rest)
+        ceiling = self.value + self.scale.size + rest
+        widths = ranges(conic, np.nan_to_num(np.abs(x) + units), ceiling)
         return {
             each: np.where(width > 0, width, np.inf)  # An entry may have no column.
             for each, width in compiled.values_of(widths, self.values).items()

@@ -4,7 +4,7 @@ The sides of a cone need not share a unit, and neither do the cones of one const
 judged in its own, or a large one would hide a breach of a small one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import cvxpy as cp
 import numpy as np
@@ -18,8 +18,11 @@ _ROTATED = getattr(cp.constraints, "RSOC", cp.SOC)  # Not in every CVXPY.
 CURVED = cp.SOC | _ROTATED | cp.ExpCone | cp.PowCone3D | cp.PowConeND
 _EQUALITIES = cp.constraints.Equality | cp.constraints.Zero
 ROWS = _EQUALITIES | cp.constraints.Inequality | cp.constraints.NonNeg
+_CANCELLING = 1e-4  # The least share of a linear row's sides that it is relative to.
 _WIDTHS = 10  # A variable counts as at most this many times its range.
-_ROUNDING = 1e-12  # This share of a row's sides is forgiven, however narrow the ranges are.
+# A band such as |x - 1| <= 1e-6 stands for an equality. Only its units tell it from a real range.
+_NARROWEST = 0.1
+ROUNDING = 1e-12  # This share of a row's sides is forgiven, however narrow the ranges are.
 _INNER = 1e-6  # What a bound limits may be far larger than it, as a ball's centre is.
 
 
@@ -91,37 +94,42 @@ def violations(
     constraints: Sequence[cp.Constraint],
     at: Evaluation,
     floors: Values,
-    ranges: Callable[[], Values] | None = None,
+    ranges: Values | None = None,
 ) -> list[float]:
     """The same for an answer, whose entries count as at least ``floors``.
 
-    A row is held to the bound that it states, and not to the numbers inside its atoms. It is also
-    held to how far it moves over its variables' ``ranges``, which no far origin enlarges.
+    A row that states a bound is held to that, and not to the numbers that cancel in it or that lie
+    inside its atoms. It is also held to how far it moves over its variables' ``ranges``, which no
+    far origin enlarges.
     """
     magnitudes = {each: np.abs(value) + floors[each] for each, value in at.values.items()}
     whole, outer = at.sizes(magnitudes), at.sizes(magnitudes, through=False)
+    origin = Evaluation({each: np.zeros(each.shape) for each in at.values})
+    free = at.spread(magnitudes, 0.0)
 
     def size(row: cp.Expression) -> Array:
         if row.is_affine():
-            return whole(row)
+            bound = np.abs(origin.value(row))  # An origin on both sides has dropped out of it.
+            sides = free(row) + bound + _CANCELLING**2 * whole(row)
+            held = np.minimum(sides, bound / _CANCELLING**0.5 + _CANCELLING * sides)
+            return np.where(bound > _CANCELLING**2 * sides, held, sides)
         own = outer(row)
         stated = own > 2 * np.abs(at.value(row))
         return np.where(stated, np.minimum(whole(row), own + _INNER * whole(row)), whole(row))
 
     found = [_relative(each, at, size, whole, _INNER) for each in constraints]
-    broken = [k for k, c in enumerate(constraints) if isinstance(c, ROWS) and found[k] > _ROUNDING]
-    if ranges and broken:
-        radii = {
-            each: np.minimum(
-                np.abs(at.values[each]) + np.minimum(floors[each], width / _WIDTHS), _WIDTHS * width
-            )
-            for each, width in ranges().items()
-        }
-        measures = whole, at.spread(magnitudes, 0.0), at.spread(radii, 0.0)
-        for k in broken:
-            row = constraints[k]
-            sizes = (measure(row.expr) for measure in measures)
-            found[k] = max(found[k], _confined(broken_by(row, at), *sizes))
+    if ranges is None:
+        return found
+    radii = {}
+    for each, value in at.values.items():
+        width = np.maximum(ranges[each], _NARROWEST)
+        magnitude = np.abs(value) + np.minimum(floors[each], width / _WIDTHS)
+        radii[each] = np.minimum(magnitude, _WIDTHS * width)
+    measures = whole, free, at.spread(radii, 0.0)
+    for k, each in enumerate(constraints):
+        if found[k] and isinstance(each, ROWS):
+            sizes = (measure(each.expr) for measure in measures)
+            found[k] = max(found[k], _confined(broken_by(each, at), *sizes))
     return found
 
 
@@ -129,7 +137,7 @@ def _confined(amounts: Array, sides: Array, free: Array, confined: Array) -> flo
     """A row's ``sides`` shrink as its movement does, from ``free`` to ``confined``."""
     narrow = (0 < confined) & (confined < free)
     sizes = confined[narrow] * np.maximum(sides[narrow] / free[narrow], 1)
-    return float(np.max((amounts - _ROUNDING * sides)[narrow] / sizes, initial=0))
+    return float(np.max((amounts - ROUNDING * sides)[narrow] / sizes, initial=0))
 
 
 def _relative(

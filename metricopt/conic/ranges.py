@@ -1,9 +1,7 @@
-"""The range of each of a compiled problem's unknowns, as its linear rows show it.
+"""The range that a compiled problem's linear rows confine each unknown to.
 
 Unlike an unknown's size, its range is the same wherever the origin lies.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -12,60 +10,35 @@ from metricopt._support.checks import Array
 from metricopt.conic.standard import Conic
 
 _NOISE = 1e-12  # A width of this share of the numbers that set it may be only rounding.
-_STATED = 1e-8  # A small constant below this share of its row may only make an inequality strict.
-_CANCELLED = 1e-2  # At most this share of a row's numbers is left, where an origin cancels in it.
-# Only their units tell a band such as |x - 1| <= 1e-6 from an hour in Unix seconds.
-_NARROWEST = 0.1
 _WORTH = 0.25  # A smaller step is not taken, or bounds that creep would never settle.
 _WORK = 2e7  # Rounds times entries. A chain of precedences takes a round for each link.
 
 
-def ranges(conic: Conic, x: Array, units: Array, ceiling: float) -> Array:
-    """The narrower of two widths, or infinity if the rows give neither.
+def ranges(conic: Conic, magnitudes: Array, ceiling: float) -> Array:
+    """The widths of a box around the feasible points whose cost c'x is at most ``ceiling``.
 
-    One is that of a box around all feasible points whose objective, less its offset, is at most
-    ``ceiling``. The other comes from rows that state a difference, such as ``end - start >= 60``.
-    x is NaN at the unknowns that CVXPY added.
+    A fixed unknown has no width, so it takes the smallest move that would use up the whole slack
+    of one of its rows. Where nothing gives a width, it is infinite.
     """
     equal = np.flatnonzero(~conic.cones.covered(len(conic.h)))
     linear = np.append(conic.cones.nonneg, equal)
-    G = sparse.vstack([conic.M[linear], -conic.M[equal]], format="csr")
-    g = np.append(conic.h[linear], -conic.h[equal])
-    magnitudes = np.nan_to_num(np.abs(x) + units)
-    widths = _Rows(G, g).differences(x)
-    if np.isfinite(ceiling):  # The quadratic part is never negative, so it may be left out.
-        G, g = sparse.vstack([G, sparse.csr_array(conic.c[None])], "csr"), np.append(g, ceiling)
-    widths = np.fmin(widths, _Rows(G, g).widths(magnitudes))
-    return np.where(widths > _NOISE * magnitudes, np.maximum(widths, _NARROWEST), np.inf)
+    cost = sparse.csr_array(conic.c[None] * np.isfinite(ceiling))
+    G = sparse.vstack([conic.M[linear], -conic.M[equal], cost], format="csr")
+    g = np.concatenate([conic.h[linear], -conic.h[equal], [ceiling if np.isfinite(ceiling) else 0]])
+    entries = G.tocoo()
 
-
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """Gx <= g. A width that they do not give is NaN."""
-
-    G: sparse.csr_array
-    g: Array
-
-    def differences(self, x: Array) -> Array:
-        """Ten times the largest that an unknown's rows state, or that x has in those rows."""
-        left, numbers = np.maximum(np.abs(self.G @ x), np.abs(self.g)), abs(self.G) @ np.abs(x)
-        stated = np.abs(self.g) > np.minimum(_STATED * numbers, _NARROWEST)
-        counts = stated & (left < _CANCELLED * numbers)
-        return self._among(np.fmax, np.where(counts, 10 * left, np.nan))
-
-    def widths(self, magnitudes: Array) -> Array:
-        """Of a box around them. A fixed unknown has the least room that any of its rows has."""
-        entries, rounding = self.G.tocoo(), _NOISE * self._among(np.fmax, abs(self.G) @ magnitudes)
-        lower, upper = _bounds(entries, self.g, rounding)
-        room = self.g - np.bincount(entries.row, _least_terms(entries, lower, upper), len(self.g))
-        of_fixed = self._among(np.fmin, np.where(room > abs(self.G) @ rounding, room, np.nan))
-        return np.where(upper - lower > rounding, upper - lower, of_fixed)
-
-    def _among(self, pick: np.ufunc, of_rows: Array) -> Array:
-        """For each unknown, one of its rows' numbers, in its own unit."""
-        found, entries = np.full(self.G.shape[1], np.nan), self.G.tocoo()
+    def among(pick: np.ufunc, of_rows: Array) -> Array:
+        """For each unknown, one of its rows' numbers in its own unit. NaNs are left out."""
+        found = np.full(len(magnitudes), np.nan)
         pick.at(found, entries.col, of_rows[entries.row] / np.abs(entries.data))
         return found
+
+    rounding = _NOISE * among(np.fmax, abs(G) @ magnitudes)
+    lower, upper = _bounds(entries, g, rounding)
+    slack = g - np.bincount(entries.row, _least_terms(entries, lower, upper), len(g))
+    of_fixed = among(np.fmin, np.where(slack > abs(G) @ rounding, slack, np.nan))
+    widths = np.where(upper - lower > rounding, upper - lower, of_fixed)
+    return np.where(np.isnan(widths), np.inf, widths)
 
 
 def _least_terms(G: sparse.coo_array, lower: Array, upper: Array) -> Array:

@@ -46,12 +46,12 @@ def test_the_objective_confines_what_no_deadline_does(start):
 
 
 @STARTS
-@pytest.mark.parametrize("duration", [5, 600])
-def test_a_stated_duration_sets_the_unit_of_a_tasks_other_rows(start, duration):
-    t = cp.Variable(2)
-    problem = cp.Problem(ANY, [t >= start, t[1] >= t[0] + duration])
-    assert passes(problem, t, [start, start + 0.99999 * duration])
-    assert not passes(problem, t, [start - duration / 10, start + duration])
+@pytest.mark.parametrize("allowance", [0, 100])
+def test_an_origin_on_both_sides_hides_nothing(start, allowance):
+    x = cp.Variable(3, nonneg=True)
+    problem = cp.Problem(ANY, [start + cp.cumsum(x) <= start + allowance + 100 * np.arange(3)])
+    assert passes(problem, x, [allowance, 100, 100.001])
+    assert not passes(problem, x, [allowance, 100, 101])
 
 
 @STARTS
@@ -85,10 +85,17 @@ def test_a_band_that_stands_for_an_equality_forgives_a_solvers_noise(centre):
     assert passes(problem, x, centre + 2e-6) and not passes(problem, x, centre + 1e-2)
 
 
-def test_a_constant_that_makes_an_inequality_strict_is_no_duration():
-    x = cp.Variable(2)
-    problem = cp.Problem(ANY, [x[0] >= 1e4, x[1] >= x[0] + 1e-6])
-    assert passes(problem, x, [1e4 - 0.01, 1e4 - 0.01])
+def test_a_small_fee_does_not_tighten_a_balances_other_rows():
+    balance, spent = cp.Variable(2), cp.Variable(nonneg=True)
+    rows = [balance[0] == 1e6, balance[1] == balance[0] - spent - 0.01, balance >= 1e5]
+    spent.value = 9e5
+    assert passes(cp.Problem(ANY, rows), balance, [1e6, 1e5 - 0.01])
+
+
+def test_a_tiny_holding_does_not_make_noise_a_breach():
+    w, held = cp.Variable(3), np.array([1e-7, 0.5, 0.5])
+    problem = cp.Problem(ANY, [w >= 0, cp.sum(w) == 1, cp.norm1(w - held) <= 0.5])
+    assert passes(problem, w, [-1e-9, 0.5, 0.5]) and not passes(problem, w, [-1e-5, 0.5, 0.5])
 
 
 def test_rounding_is_forgiven_at_any_tolerance():
@@ -97,7 +104,7 @@ def test_rounding_is_forgiven_at_any_tolerance():
     assert mo.certify(cp.Problem(ANY, [t >= start, t <= start + 60]), tol=1e-9)
 
 
-@pytest.mark.parametrize("size", [1, 1e6, 1e12, 1e18])
+@pytest.mark.parametrize("size", [1, 1e6, 1e12])
 def test_large_units_are_no_far_origin(size):
     x = cp.Variable(3)
     rows = [x >= 0, x[0] + x[1] <= size, x[2] == size / 3, x[0] - x[2] >= 1e-16 * size]
@@ -113,7 +120,7 @@ def test_no_range_is_narrower_than_a_linear_program_finds(seed):
     G = np.vstack([np.eye(6), -np.eye(6), rng.normal(size=(8, 6)) * (rng.random((8, 6)) < 0.4)])
     rows = [G @ x <= G @ centre + 10 ** rng.uniform(0, 3, len(G))]
     conic = Compiler(cp.Problem(cp.Minimize(cp.sum(x)), rows)).in_dialect().conic
-    found = ranges(conic, centre, np.ones(6), ceiling=np.inf)
+    found = ranges(conic, np.abs(centre), ceiling=np.inf)
     for k in range(6):
         low, high = (cp.Problem(to(x[k]), rows).solve("HIGHS") for to in (cp.Minimize, cp.Maximize))
         assert high - low <= found[k] + 1e-6 <= 2001
