@@ -2,7 +2,7 @@
 
 v'Av = 0 holds only where Av = 0. No finite multiplier need exist for it, and solvers stall. On the
 face of the cone where it holds by construction, there is nothing left to enforce (Borwein and
-Wolkowicz, *Regularizing the abstract convex program*).
+Wolkowicz, *Facial reduction for a cone-convex programming problem*).
 """
 
 from collections.abc import Iterator
