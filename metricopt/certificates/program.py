@@ -158,7 +158,9 @@ class ProgramPoint:
             # One row's constant may be tiny by chance, as a holding is. A range says more.
             unit = np.minimum(width / 10, min(np.abs(self.values[each]).max(initial=0), 1.0))
             floors[each] = np.maximum(floors[each], _NOISE * unit * np.isfinite(width))
-        return violations(self.form.constraints, self.at, floors, widths)
+        broken = [each for each, own in zip(self.form.constraints, found, strict=True) if own]
+        again = iter(violations(broken, self.at, floors, widths))
+        return [next(again) if own else own for own in found]
 
     def _ranges(self) -> Values:
         """Among the points whose objective is worse than this one's by at most its size."""

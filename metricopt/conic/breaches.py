@@ -127,7 +127,7 @@ def violations(
         radii[each] = np.minimum(magnitude, _WIDTHS * width)
     measures = whole, free, at.spread(radii, 0.0)
     for k, each in enumerate(constraints):
-        if found[k] and isinstance(each, ROWS):
+        if isinstance(each, ROWS):
             sizes = (measure(each.expr) for measure in measures)
             found[k] = max(found[k], _confined(broken_by(each, at), *sizes))
     return found
