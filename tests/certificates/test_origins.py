@@ -70,9 +70,10 @@ def test_a_row_with_an_atom_holds(start):
     assert not passes(problem, t, [start, start + 3700])
 
 
-def test_a_first_order_solver_is_not_let_off_by_the_origin():
-    rng, start = np.random.default_rng(0), 1.7e9
-    t, durations = cp.Variable(10), rng.integers(60, 600, 10)
+@pytest.mark.parametrize(("tasks", "seed"), [(10, 0), (3, 3)])  # SCS first stops hours out on one.
+def test_a_first_order_solver_is_not_let_off_by_the_origin(tasks, seed):
+    rng, start = np.random.default_rng(seed), 1.7e9
+    t, durations = cp.Variable(tasks), rng.integers(60, 600, tasks)
     rows = [t >= start, t[1:] >= t[:-1] + durations[:-1], t + durations <= start + 7200]
     mo.solve(cp.Problem(ANY, rows), "SCS")
     assert max(np.max(row.violation()) for row in rows) < 15
